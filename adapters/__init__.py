@@ -1,0 +1,1 @@
+"""All about clusters. Knows nothing of GraphQL or HTTP."""

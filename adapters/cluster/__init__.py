@@ -1,0 +1,1 @@
+"""One running cluster: its snapshot, look-ups, submissions, watchers and stored state."""

@@ -1,0 +1,116 @@
+"""The tables `[clusters.NAME]` and `[custom_fields.NAME]` of the settings file."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, create_model, field_validator, model_validator
+
+from adapters.model.native import SchedulerKind
+from adapters.model.settings import Table
+from adapters.schedulers.registry import SCHEDULERS
+from adapters.transport.settings import ActAs, SshSettings
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _type_name(value: object) -> object:
+    names = {name.lower(): name for name in ("String", "Int", "Float", "Boolean", "DateTime", "Bytes", "Seconds")}
+    return names.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower)
+Seconds = Annotated[float, Field(ge=0, le=86400)]
+VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class CommonClusterSettings(Table):
+    title: str | None = None
+    """The name that people see. By default, the cluster's id."""
+    scheduler: Annotated[SchedulerKind | None, AnyCase] = None
+    """Detected when left out."""
+    cache_seconds: Seconds = 5
+    """How old an answer may be unless the client says otherwise, and how often subscriptions poll."""
+    min_refresh_seconds: Seconds = 1
+    """The least age that a client can ask for."""
+    inventory_cache_seconds: Seconds = 30
+    """How old queues, nodes and accounts may be."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 30
+    """The deadline of each command."""
+    submit_grace_seconds: Seconds = 120
+    """How long a job may stay SUBMITTED, or COMPLETING after it left the queue."""
+    max_accounting_commands: Annotated[int, Field(ge=1)] = 2
+    """How many reads of accounting run at once."""
+    max_submit_commands: Annotated[int, Field(ge=1)] = 4
+    """How many submissions run at once."""
+    bin_dir: str | None = None
+    """The folder of the scheduler's commands. By default, the PATH of a login shell."""
+    commands: dict[str, str] = {}
+    """Paths of single commands, by name. They win over `bin_dir`."""
+    setup: str | None = None
+    """Shell text run before the commands, such as `module load slurm`."""
+    env: dict[VariableName, str] = {}
+    """Variables for every command."""
+    receipts_dir: str = ".hpcql/receipts"
+    """Where submissions leave their receipts, from each account's home. All login hosts must share it."""
+    act_as: Annotated[ActAs, AnyCase] = ActAs.LOGIN
+    """Whose account submits, acts and reads output. With `login`, only that user or ADMIN may."""
+    query_as: Annotated[Literal["login", "viewer"], AnyCase] = "login"
+    """Whose account reads the queue. `viewer` is for sites that hide other people's jobs."""
+    ssh: SshSettings | None = None
+    """Left out, the commands run on this machine."""
+    labels: dict[str, str] = {}
+    """`Attribute.label`, by attribute name."""
+
+    @model_validator(mode="after")
+    def _check_accounts(self) -> Self:
+        if self.query_as == "viewer" and self.act_as is ActAs.LOGIN:
+            raise ValueError('query_as = "viewer" needs each viewer\'s account: set act_as to certificate, key or sudo')
+        if self.act_as is ActAs.CERTIFICATE and not (self.ssh and self.ssh.ca_key_file):
+            raise ValueError('act_as = "certificate" needs ssh.ca_key_file')
+        if self.act_as is ActAs.KEY and not (self.ssh and self.ssh.user_key_file):
+            raise ValueError('act_as = "key" needs ssh.user_key_file')
+        return self
+
+    def options(self, kind: SchedulerKind) -> Table:
+        options: Table = getattr(self, kind.value)
+        return options
+
+
+_SCHEDULER_TABLES: dict[str, Any] = {
+    kind.value: (each.options_table, Field(default_factory=each.options_table, description=f"For {each.title} only."))
+    for kind, each in SCHEDULERS.items()
+}
+ClusterSettings: type[CommonClusterSettings] = create_model(
+    "ClusterSettings", __base__=CommonClusterSettings, **_SCHEDULER_TABLES
+)
+"""`[clusters.NAME]`: the common keys, and a table for each scheduler."""
+
+
+class CustomFieldSettings(Table):
+    type: Annotated[
+        Literal["String", "Int", "Float", "Boolean", "DateTime", "Bytes", "Seconds"], BeforeValidator(_type_name)
+    ] = "String"
+    """Bytes and Seconds are read with their units, and served as BigInt."""
+    description: str | None = None
+    """Shown in the schema."""
+    from_scheduler: dict[Annotated[SchedulerKind, AnyCase], str] = Field({}, alias="from")
+    """The attribute to read, by scheduler."""
+    from_cluster: dict[str, str] = {}
+    """The attribute to read, by cluster. Wins over `from`."""
+    pattern: re.Pattern[str] | None = None
+    """A regular expression: the value is its first group."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _needs_a_group(cls, pattern: re.Pattern[str] | None) -> re.Pattern[str] | None:
+        if pattern is not None and not pattern.groups:
+            raise ValueError(r"put the part to keep in parentheses, as in 'grant=(\w+)'")
+        return pattern
+
+    @model_validator(mode="after")
+    def _needs_a_source(self) -> Self:
+        if not self.from_scheduler and not self.from_cluster:
+            raise ValueError('name the attribute to read, as in from = { slurm = "Comment" }')
+        return self

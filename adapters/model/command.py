@@ -1,0 +1,47 @@
+"""A command to run on a cluster, and what it answered."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from adapters.model.problem import Problem, ProblemCode
+
+STDERR_SHOWN_CHARACTERS = 2000
+
+Stream = Callable[[bytes], None]
+"""Takes each piece of stdout as it arrives, in order, off the event loop. What it raises fails the command."""
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """Runs in the account's home folder. `unset` and then `env` apply after the login profile has run."""
+
+    argv: tuple[str, ...]
+    stdin: bytes = b""
+    env: Mapping[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    """Names of variables to remove. One that ends in `*` is a prefix."""
+    timeout_seconds: float = 30
+    max_output_bytes: int = 1 << 30
+    outlives_caller: bool = False
+    """Once started, it is not stopped when the deadline passes or the connection drops: for submissions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    exit_code: int
+    stdout: bytes = b""
+    """Empty where a Stream took it."""
+    stderr: bytes = b""
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+    @property
+    def error_text(self) -> str:
+        return self.stderr.decode(errors="replace")
+
+    def problem(self, code: ProblemCode, message: str, field: str | None = None) -> Problem:
+        """A problem that carries this reply's exit code and stderr."""
+        stderr = self.error_text.strip()[:STDERR_SHOWN_CHARACTERS]
+        return Problem(code, message, field, self.exit_code, stderr or None)

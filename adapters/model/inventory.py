@@ -1,0 +1,45 @@
+"""What a cluster has: queues, nodes and accounts."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+Attributes = tuple[tuple[str, str], ...]
+"""The scheduler's own keys and values. Every viewer sees them, so they name no job and no user."""
+
+
+class Queue(Struct, frozen=True, kw_only=True):
+    name: str
+    is_default: bool | None = None
+    accepts_jobs: bool | None = None
+    starts_jobs: bool | None = None
+    max_time_seconds: int | None = None
+    time_unlimited: bool | None = None
+    attributes: Attributes = ()
+
+
+class NodeState(Enum):
+    IDLE = "IDLE"
+    PARTLY_USED = "PARTLY_USED"
+    FULL = "FULL"
+    DRAINING = "DRAINING"
+    DOWN = "DOWN"
+    UNKNOWN = "UNKNOWN"
+
+
+class ComputeNode(Struct, frozen=True, kw_only=True):
+    name: str
+    state: NodeState
+    native_state: str | None = None
+    cpus: int | None = None
+    cpus_in_use: int | None = None
+    gpus: int | None = None
+    gpus_in_use: int | None = None
+    memory_bytes: int | None = None
+    features: tuple[str, ...] = ()
+    attributes: Attributes = ()
+
+
+class Account(Struct, frozen=True):
+    name: str
+    qos: tuple[str, ...] | None = None

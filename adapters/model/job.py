@@ -1,0 +1,166 @@
+"""The uniform view of a job. Times are seconds since the epoch; what the scheduler did not give is None."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from adapters.model.indices import Indices
+from adapters.model.native import Record
+
+INDEX_SLOT = "{}"
+"""Stands for a task's index in the `native_id` of a range."""
+
+
+class JobState(Enum):
+    SUBMITTED = "SUBMITTED"
+    QUEUED = "QUEUED"
+    HELD = "HELD"
+    BLOCKED = "BLOCKED"
+    RUNNING = "RUNNING"
+    SUSPENDED = "SUSPENDED"
+    COMPLETING = "COMPLETING"
+    FINISHED = "FINISHED"
+    UNKNOWN = "UNKNOWN"
+
+
+class JobOutcome(Enum):
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMED_OUT = "TIMED_OUT"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    NODE_FAILED = "NODE_FAILED"
+    PREEMPTED = "PREEMPTED"
+    UNKNOWN = "UNKNOWN"
+
+
+class ReasonCode(Enum):
+    RESOURCES = "RESOURCES"
+    PRIORITY = "PRIORITY"
+    DEPENDENCY = "DEPENDENCY"
+    START_TIME = "START_TIME"
+    HELD = "HELD"
+    LIMIT = "LIMIT"
+    QUEUE_UNAVAILABLE = "QUEUE_UNAVAILABLE"
+    NODES_UNAVAILABLE = "NODES_UNAVAILABLE"
+    RESERVATION = "RESERVATION"
+    LICENSES = "LICENSES"
+    ERROR = "ERROR"
+    OTHER = "OTHER"
+
+
+class OutputStream(Enum):
+    STDOUT = "STDOUT"
+    STDERR = "STDERR"
+
+
+WAITING = (JobState.SUBMITTED, JobState.QUEUED, JobState.HELD, JobState.BLOCKED)
+STARTED = (JobState.RUNNING, JobState.SUSPENDED)
+
+
+class Reason(Struct, frozen=True, gc=False):
+    code: ReasonCode
+    explanation: str
+    native_text: str | None = None
+
+
+class Job(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One row of a scheduler's answer. The cluster layer builds arrays from rows of these kinds:
+
+    | Row              | `native_id` | `array_id` | `array_index` | `array_indices` |
+    | a plain job      | `12`        |            |               |                 |
+    | a task           | `12_7`      | `12`       | 7             |                 |
+    | a range of tasks | `12_{}`     | `12`       |               | 8 to 100        |
+    | an array's own   | `12`        | `12`       |               | see below       |
+
+    An array's own row is optional. Its `array_indices`, if given, are all the tasks that the array was made with.
+    """
+
+    number: str
+    """The job number alone. All rows of an array, or of a heterogeneous job, share it."""
+    native_id: str
+    state: JobState
+    alias: str | None = None
+    """Another number that the scheduler takes for this row, such as a Slurm task's raw id."""
+
+    name: str | None = None
+    name_is_private: bool = False
+    """The scheduler made the name from the command or script."""
+    owner: str | None = None
+    account: str | None = None
+    queue: str | None = None
+
+    native_state: str | None = None
+    reason: Reason | None = None
+    outcome: JobOutcome | None = None
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    restart_count: int | None = None
+
+    submitted_at: float | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+    expected_start_at: float | None = None
+    time_limit_seconds: int | None = None
+    time_unlimited: bool | None = None
+    elapsed_seconds: int | None = None
+    cpu_seconds: int | None = None
+
+    cpus: int | None = None
+    gpus: int | None = None
+    node_count: int | None = None
+    memory_bytes: int | None = None
+    peak_memory_bytes: int | None = None
+    node_names: tuple[str, ...] | None = None
+
+    submit_host: str | None = None
+    work_dir: str | None = None
+    stdout_pattern: str | None = None
+    """The output path with the scheduler's placeholders still in it; see `Scheduler.expand_path`."""
+    stderr_pattern: str | None = None
+    depends_on: tuple[str, ...] | None = None
+    """Native ids of the jobs that it still waits for."""
+
+    array_id: str | None = None
+    array_index: int | None = None
+    array_indices: Indices | None = None
+    array_max_running: int | None = None
+
+    record: Record | None = None
+
+    # Filled in by the cluster layer, never by a scheduler.
+    cluster: str = ""
+    observed_at: float = 0
+    tags: tuple[str, ...] = ()
+    tasks: "tuple[Job, ...] | None" = None
+    """On an array's parent: its task and range rows, which never overlap."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.cluster}:{self.native_id}"
+
+    @property
+    def is_parent(self) -> bool:
+        return self.array_id == self.native_id
+
+    @property
+    def is_range(self) -> bool:
+        return self.array_indices is not None and self.array_id != self.native_id
+
+
+class JobRef(Struct, frozen=True, gc=False):
+    """A native id, as a client spelt it, that has passed the scheduler's grammar."""
+
+    text: str
+    """Safe to hand to the scheduler's commands."""
+    number: str
+    """Without leading zeros."""
+    index: int | None = None
+
+
+class Listing(Struct):
+    """Rows in any order. Where a number was used twice, or a job ran twice, it holds only the newest."""
+
+    jobs: list[Job] = []
+    unreadable: list[str | None] = []
+    """One entry for each record that could not be read: its job number, if that much was legible."""

@@ -1,0 +1,120 @@
+"""A scheduler's own record of a job, kept whole, and the declaration of its typed fields."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import lru_cache
+
+from msgspec import Struct
+
+SEPARATOR = "\0"
+"""Joins a record's values. Schedulers print C strings, so no value holds one."""
+
+
+class SchedulerKind(Enum):
+    """The values are the spellings in the settings file."""
+
+    SLURM = "slurm"
+    GRID_ENGINE = "gridengine"
+    PBS = "pbs"
+    TORQUE = "torque"
+    LSF = "lsf"
+
+
+class Record(Struct, frozen=True, gc=False):
+    """Keys in order, repeats allowed. The values are one string, which keeps a large snapshot small."""
+
+    scheduler: SchedulerKind
+    keys: tuple[str, ...]
+    packed_values: str
+    restricted: bool = False
+    """Seen by someone other than the job's owner. `NativeSpec.open` honours it."""
+
+    @classmethod
+    def of(cls, scheduler: SchedulerKind, entries: Iterable[tuple[str, str]]) -> "Record":
+        pairs = list(entries)
+        keys = _shared(tuple([key for key, _ in pairs]))
+        packed = SEPARATOR.join([value for _, value in pairs])
+        if packed.count(SEPARATOR) >= len(pairs):
+            packed = SEPARATOR.join([value.replace(SEPARATOR, "\ufffd") for _, value in pairs])
+        return cls(scheduler, keys, packed)
+
+    def get(self, key: str) -> str | None:
+        """The first raw value under `key`, whoever is looking: for adapters only."""
+        return self.packed_values.split(SEPARATOR)[self.keys.index(key)] if key in self.keys else None
+
+
+@lru_cache(maxsize=4096)
+def _shared(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return keys
+
+
+class ValueType(Enum):
+    """A native field's GraphQL type. DATE_TIME values are seconds since the epoch."""
+
+    STRING = "String"
+    INT = "Int"
+    BIG_INT = "BigInt"
+    FLOAT = "Float"
+    BOOLEAN = "Boolean"
+    DATE_TIME = "DateTime"
+
+
+@dataclass(frozen=True, slots=True)
+class NativeField:
+    name: str
+    """In camelCase. A name that two schedulers share must have one type."""
+    key: str | tuple[str, ...]
+    """The attribute that it is read from; of several, the first that is set."""
+    type: ValueType
+    description: str
+    convert: Callable[[str], object] = str
+    """Turns the text into a value of `type`. None, or a ValueError, gives null."""
+    repeated: bool = False
+    """A list, with one entry for each time that the key occurs."""
+
+
+@dataclass(frozen=True)
+class NativeSpec:
+    type_name: str
+    description: str
+    fields: tuple[NativeField, ...]
+    is_public: Callable[[str], bool]
+    """The allow-list: whether a key may be shown to someone other than the job's owner."""
+    is_unset: Callable[[str, str], bool] = field(default=lambda _key, value: not value)
+    """Whether this value, under this key, is the scheduler's way to say that there is none."""
+    parse_time: Callable[[str], float | None] = float
+    """Reads a time as the scheduler writes it, for a site's own DateTime fields."""
+
+    def open(self, record: Record) -> "OpenRecord":
+        return OpenRecord(self, record)
+
+
+class OpenRecord:
+    """The entries of a record that are set, and that its reader may see."""
+
+    __slots__ = ("_keys", "_restricted", "_values", "scheduler", "spec")
+
+    def __init__(self, spec: NativeSpec, record: Record) -> None:
+        self.spec = spec
+        self.scheduler = record.scheduler
+        self._keys = record.keys
+        self._values = record.packed_values.split(SEPARATOR)
+        self._restricted = record.restricted
+
+    def get(self, key: str) -> str | None:
+        if self._restricted and not self.spec.is_public(key):
+            return None
+        try:
+            value = self._values[self._keys.index(key)]
+        except ValueError:
+            return None
+        return None if self.spec.is_unset(key, value) else value
+
+    def entries(self) -> list[tuple[str, str]]:
+        spec = self.spec
+        return [
+            (key, value)
+            for key, value in zip(self._keys, self._values, strict=False)
+            if not spec.is_unset(key, value) and (not self._restricted or spec.is_public(key))
+        ]

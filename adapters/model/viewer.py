@@ -1,0 +1,29 @@
+"""Who is asking, and what they may do."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Scope(Enum):
+    """The values are the spellings in the settings file."""
+
+    READ = "read"
+    READ_ALL = "read_all"
+    WRITE = "write"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True, slots=True)
+class Viewer:
+    identity: str
+    """Stable and no secret: names the viewer in audit lines and rate limits, and owns its idempotency keys."""
+    user: str | None
+    scopes: frozenset[Scope]
+    is_login_account: bool = False
+    """The start-up token: on each cluster it stands for that cluster's login account."""
+    expires_at: float | None = None
+
+    def can(self, scope: Scope) -> bool:
+        if scope in self.scopes or Scope.ADMIN in self.scopes:
+            return True
+        return scope is Scope.READ and Scope.READ_ALL in self.scopes

@@ -1,0 +1,1 @@
+"""Which commands each scheduler has, and what their output means."""

@@ -1,0 +1,222 @@
+"""What a scheduler's adapter gives to the cluster layer.
+
+An adapter knows commands and their output, and nothing of SSH, sharing or permissions. It raises ProblemError when it
+could not ask, and never answers such a failure with an empty listing. Parsing of much output runs off the event loop.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import ClassVar, Protocol
+
+from adapters.model.command import Reply, Stream
+from adapters.model.inventory import Account, ComputeNode, Queue
+from adapters.model.job import STARTED, WAITING, Job, JobRef, JobState, Listing, OutputStream
+from adapters.model.native import NativeSpec, SchedulerKind
+from adapters.model.problem import Problem
+from adapters.model.settings import Table
+from adapters.model.spec import Action, JobAction, JobSpec, Target
+
+
+class Run(Protocol):
+    """Runs a command on the cluster, with the site's paths and the adapter's variables, under the cluster's deadline.
+
+    It raises ProblemError when no reply came, and when the command is not installed (COMMAND_FAILED, exit code 127).
+    """
+
+    async def __call__(
+        self, *argv: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, stream: Stream | None = None
+    ) -> Reply: ...
+
+    def path(self, command: str) -> str:
+        """How to name a scheduler's command inside a script that is given to `/bin/sh`."""
+
+
+class Capability(Enum):
+    SUBMIT = "SUBMIT"
+    HISTORY = "HISTORY"
+    ACCOUNTS = "ACCOUNTS"
+    REQUEUE = "REQUEUE"
+    SIGNAL = "SIGNAL"
+    UPDATE = "UPDATE"
+    OUTPUT = "OUTPUT"
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What asking the scheduler about itself showed."""
+
+    version: str | None
+    capabilities: frozenset[Capability]
+    hides_other_jobs: bool = False
+    """The account that asked is not shown other people's jobs."""
+
+
+@dataclass(frozen=True, slots=True)
+class SubmitPlan:
+    """The command runs in `work_dir` with `script` on its stdin.
+
+    It gets `env` and not the adapter's `environment`, since a job may inherit whatever its submit command had.
+    """
+
+    argv: tuple[str, ...]
+    script: bytes
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdout_pattern: str | None = None
+    """Where the output will go, if that is certain: kept for when the scheduler has forgotten it."""
+    stderr_pattern: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SubmitReply:
+    """Has an id or a problem."""
+
+    native_id: str | None = None
+    """For an array, its parent's."""
+    problem: Problem | None = None
+    may_exist: bool = False
+    """With a problem: the scheduler may have taken the job all the same. True unless the refusal is recognised."""
+    messages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The answer of a scheduler's test mode."""
+
+    problem: Problem | None = None
+    expected_start_at: float | None = None
+
+
+class Scheduler(ABC):
+    """One instance serves one account's view of one cluster, and may keep what it has learnt. `probe` comes first."""
+
+    kind: ClassVar[SchedulerKind]
+    title: ClassVar[str]
+    native: ClassVar[NativeSpec]
+    options_table: ClassVar[type[Table]] = Table
+    """The model of `[clusters.NAME.KIND]`. Every key has a default."""
+    commands: ClassVar[tuple[str, ...]]
+    """Every command of the scheduler that it may run."""
+    environment: ClassVar[Mapping[str, str]] = {}
+    """Pinned for every command but the submit command."""
+    unset: ClassVar[tuple[str, ...]] = ()
+    """Variables that would change what the commands do; see `Command.unset`."""
+    id_examples: ClassVar[str]
+    """For the message about an id that is not one, such as `12 or 12_7`."""
+
+    def __init__(self, options: Table) -> None:
+        self.options = options
+
+    # ------------------------------------------------------------ reading
+
+    @abstractmethod
+    async def detect(self, run: Run) -> bool:
+        """Whether this scheduler's own commands, not a look-alike, are installed. Works with its server down."""
+
+    @abstractmethod
+    async def probe(self, run: Run, account: str) -> Site:
+        """Asks the server what it is and can do. Called again now and then; raises while the server is down."""
+
+    @abstractmethod
+    def parse_id(self, text: str) -> JobRef | None:
+        """None for anything that is not one job's, array's or task's id."""
+
+    def names(self, ref: JobRef, job: Job) -> bool:
+        """Whether `ref` names this row, whose number and index are the same: for server suffixes and parts."""
+        return True
+
+    @abstractmethod
+    def task_id_template(self, array_id: str) -> str:
+        """The native id of this array's tasks, with INDEX_SLOT for the index."""
+
+    @abstractmethod
+    async def list_jobs(self, run: Run) -> Listing:
+        """Everyone's jobs in the queue, with any finished ones that come at no extra cost."""
+
+    @abstractmethod
+    async def find_jobs(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        """Every row in the queue for these numbers (all tasks, whatever the index), in a handful of commands.
+
+        Up to 10,000 refs. Rows of other jobs may come too. A job left out is one that the scheduler said it lacks.
+        """
+
+    @abstractmethod
+    async def find_finished(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        """As `find_jobs`, from accounting. Called only with the capability HISTORY."""
+
+    @abstractmethod
+    async def history(self, run: Run, since: float, until: float, owners: Sequence[str] | None) -> Listing:
+        """At least the jobs and tasks of these owners that finished in the window. Called only with HISTORY."""
+
+    @abstractmethod
+    def expand_path(self, pattern: str, job: Job) -> str | None:
+        """The absolute path that a job's output pattern stands for, or None while a placeholder has no value."""
+
+    def default_output_name(self, job: Job, stream: OutputStream) -> str | None:
+        """The file's name where the output path turns out to be a folder, if the scheduler allows that."""
+        return None
+
+    # ------------------------------------------------------------ submitting
+
+    @abstractmethod
+    def submit_options(self) -> frozenset[str]:
+        """The fields of SubmitJobInput that it honours, in camelCase, beyond cluster, script, key and tags."""
+
+    @abstractmethod
+    def plan_submit(self, spec: JobSpec, marker: str) -> SubmitPlan:
+        """Raises BAD_INPUT or UNSUPPORTED, with `field`. `marker` is 32 hex digits for `find_marked` to look for.
+
+        The values of `spec.environment` stay out of `argv`, which other users of the cluster can read.
+        """
+
+    @abstractmethod
+    def read_submit_reply(self, reply: Reply, spec: JobSpec | None) -> SubmitReply:
+        """`spec` is None when the reply is read from a receipt after a restart."""
+
+    @abstractmethod
+    async def find_marked(self, run: Run, marker: str, owner: str, since: float) -> str | None:
+        """The native id of the job submitted with this marker, in the queue or accounting, if one can be found."""
+
+    async def test_submit(self, run: Run, plan: SubmitPlan) -> Verdict:
+        """The scheduler's own verdict, where it has a mode that submits nothing."""
+        return Verdict()
+
+    # ------------------------------------------------------------ acting
+
+    def allows(self, action: JobAction, job: Job) -> bool:
+        """Whether the action can take effect on a plain job or a task in this state, if its owner asks."""
+        match action:
+            case JobAction.CANCEL:
+                return job.state is not JobState.FINISHED
+            case JobAction.HOLD:
+                return job.state in (JobState.SUBMITTED, JobState.QUEUED)
+            case JobAction.RELEASE:
+                return job.state is JobState.HELD
+            case JobAction.REQUEUE:
+                return job.state in STARTED
+            case JobAction.SIGNAL:
+                return job.state is JobState.RUNNING
+            case JobAction.UPDATE:
+                return job.state in WAITING
+
+    @abstractmethod
+    async def act(self, run: Run, action: Action, targets: Sequence[Target]) -> Mapping[str, Problem]:
+        """Acts on up to 10,000 jobs in a handful of commands, and returns the refusals by `target.job.native_id`.
+
+        The cluster layer has checked `allows` (for an array, on some task), and reads the jobs again afterwards to
+        see the effect. Raises where the whole action failed or is invalid (`field` is then like `changes.name`).
+        """
+
+    # ------------------------------------------------------------ inventory
+
+    @abstractmethod
+    async def queues(self, run: Run) -> list[Queue]: ...
+
+    @abstractmethod
+    async def compute_nodes(self, run: Run) -> list[ComputeNode]:
+        """Each node once, however many queues it is in."""
+
+    async def accounts(self, run: Run, user: str) -> list[Account]:
+        """What `user` may charge. Called only with the capability ACCOUNTS."""
+        return []

@@ -1,0 +1,1 @@
+"""Runs a command, over SSH or on this machine."""

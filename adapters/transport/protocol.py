@@ -1,0 +1,36 @@
+"""What the rest of the product knows of a transport."""
+
+from typing import Protocol
+
+from adapters.model.command import Command, Reply, Stream
+from adapters.model.problem import Problem, ProblemError
+
+
+class TransportError(ProblemError):
+    """No whole reply came: CLUSTER_UNREACHABLE, TIMEOUT, FORBIDDEN, COMMAND_FAILED or LIMIT_EXCEEDED."""
+
+    def __init__(self, problem: Problem, *, may_have_run: bool) -> None:
+        super().__init__(problem)
+        self.may_have_run = may_have_run
+
+
+class Transport(Protocol):
+    """Runs commands on one cluster, as any account that the settings allow. Making one opens nothing."""
+
+    @property
+    def login_account(self) -> str: ...
+
+    @property
+    def where(self) -> str:
+        """The host in use, or "this machine": for messages."""
+
+    @property
+    def connection_count(self) -> int: ...
+
+    async def run(self, command: Command, *, account: str | None = None, stream: Stream | None = None) -> Reply:
+        """Runs as `account`, by default the login account. Any exit code is a Reply; all else is a TransportError.
+
+        A command that cannot be found exits 127. The deadline covers the wait for a channel and the connecting too.
+        """
+
+    async def close(self) -> None: ...

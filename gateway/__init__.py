@@ -1,0 +1,1 @@
+"""The process: command line, settings, routes, authentication, limits and metrics."""
