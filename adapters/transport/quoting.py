@@ -1,0 +1,14 @@
+"""The one place where values become shell text."""
+
+from collections.abc import Iterable
+
+
+def quote(argv: Iterable[str]) -> str:
+    """POSIX sh text that stands for exactly these words. Raises ValueError for a NUL, which no word can hold.
+
+    Every word is quoted, so that a first word such as `if` or `A=b` is still a command's name.
+    """
+    text = " ".join("'" + word.replace("'", "'\\''") + "'" for word in argv)
+    if "\0" in text:
+        raise ValueError("an argument or variable holds a NUL character, which no command can be given")
+    return text

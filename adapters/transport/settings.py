@@ -1,0 +1,114 @@
+"""The table `[clusters.NAME.ssh]` of the settings file."""
+
+import re
+from enum import Enum
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from adapters.model.settings import SettingsPath, Table
+
+_DESTINATION = re.compile(
+    r"(?:ssh://)?(?:(?P<user>[^\s-]\S*)@)?"
+    r"(?:\[(?P<bracketed>[0-9a-f:.]+(?:%\w+)?)\]|(?P<bare>[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)|(?P<name>\w[\w.-]*))"
+    r"(?::(?P<port>[0-9]{1,5}))?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+class ActAs(Enum):
+    """How a command comes to run as the caller's own account."""
+
+    LOGIN = "login"
+    CERTIFICATE = "certificate"
+    KEY = "key"
+    SUDO = "sudo"
+
+
+class Destination(NamedTuple):
+    host: str
+    port: int | None
+    user: str | None
+
+
+def split_destination(text: str) -> Destination:
+    """Reads `[USER@]HOST[:PORT]`, or raises ValueError."""
+    match = _DESTINATION.fullmatch(text.strip())
+    port = int(match["port"]) if match and match["port"] else None
+    if not match or not (port is None or 0 < port < 65536):
+        raise ValueError(f"{text!r} is not [USER@]HOST[:PORT], as in alice@login.example.org:22 or [2001:db8::1]:22")
+    return Destination(match["bracketed"] or match["bare"] or match["name"], port, match["user"])
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class SshSettings(Table):
+    host: str | list[str]
+    """The login host, or a list of them, tried in order. Each is a name, an alias or `[USER@]HOST[:PORT]`."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """By default, what `config_file` says, or 22."""
+    user: Annotated[str, Field(pattern=r"^[^\s-]\S*$")] | None = None
+    """The login account. By default, what `config_file` says, or the account that runs the gateway."""
+    key_file: SettingsPath | None = None
+    """The login account's private key. By default: the agent, then `config_file`'s keys or `~/.ssh/id_*`."""
+    certificate_file: SettingsPath | None = None
+    """A certificate for `key_file`. By default, the key's name with `-cert.pub`, if that exists."""
+    known_hosts: SettingsPath | None = None
+    """The trusted host keys. By default, the user's and the system's. An unknown key is refused."""
+    config_file: SettingsPath | None = None
+    """The OpenSSH client configuration that fills in what is left out here. By default, `~/.ssh/config`."""
+    jump: str | None = None
+    """Jump hosts, as `[USER@]HOST[:PORT]` joined by commas."""
+    client: Annotated[Literal["paramiko", "system"], BeforeValidator(_lower)] = "paramiko"
+    """`system` runs this machine's `ssh`, for sites that need Kerberos or a ControlMaster."""
+    ca_key_file: SettingsPath | None = None
+    """For `act_as = "certificate"`: the private key of an authority that the cluster's sshd trusts."""
+    certificate_seconds: Annotated[int, Field(ge=10, le=3600)] = 300
+    """How long each certificate that the gateway signs is valid."""
+    user_key_file: SettingsPath | None = None
+    """For `act_as = "key"`: each account's private key, with `{user}` where the account's name goes."""
+    connect_timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
+    """How long one host has to answer and accept the login, before the next is tried."""
+    max_channels: Annotated[int, Field(ge=1, le=100)] = 5
+    """Commands at once on one connection. Keep it under half of sshd's MaxSessions."""
+    max_connections_per_account: Annotated[int, Field(ge=1, le=100)] = 2
+    """Connections that one account may hold."""
+    max_connections: Annotated[int, Field(ge=1)] = 32
+    """Connections of all accounts together. At the cap, the one idle for longest makes way."""
+    idle_seconds: Annotated[float, Field(gt=0, le=86400)] = 300
+    """How long an unused connection is kept."""
+
+    @property
+    def hosts(self) -> list[str]:
+        return [self.host] if isinstance(self.host, str) else self.host
+
+    @field_validator("host")
+    @classmethod
+    def _check_hosts(cls, host: str | list[str]) -> str | list[str]:
+        if not host:
+            raise ValueError("name at least one login host")
+        for each in [host] if isinstance(host, str) else host:
+            split_destination(each)
+        return host
+
+    @field_validator("jump")
+    @classmethod
+    def _check_jumps(cls, jump: str | None) -> str | None:
+        for each in jump.split(",") if jump is not None else ():
+            split_destination(each)
+        return jump
+
+    @field_validator("user_key_file")
+    @classmethod
+    def _needs_the_account(cls, path: SettingsPath | None) -> SettingsPath | None:
+        if path is not None and "{user}" not in str(path):
+            raise ValueError('write {user} where the account\'s name goes, as in "keys/users/{user}"')
+        return path
+
+
+def parse_destination(text: str) -> SshSettings:
+    """The settings that `[USER@]HOST[:PORT]` stands for. Raises ValueError."""
+    host, port, user = split_destination(text)
+    return SshSettings(host=host, port=port, user=user)
