@@ -1,0 +1,60 @@
+"""Sizes and durations as schedulers write them, and lists of ids cut to fit a command line."""
+
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+# Linux takes 128 KiB in one argument, and macOS 256 KiB in all of them with the environment.
+ARGUMENT_BYTES = 96 * KIB
+
+_SIZE = re.compile(r"(\d{1,24}(?:\.\d{0,12})?) ?(?:([kmgtpe])i?)?(b|bytes?|w)?", re.IGNORECASE | re.ASCII)
+_DURATION = re.compile(r"(?:(\d{1,9})[-:](?=\d+:\d+:))?(?:(?:(\d{1,12}):)?(\d{1,12}):)?(\d{1,18})(?:\.\d*)?", re.ASCII)
+_BYTES_A_WORD = 8
+
+
+def parse_size(text: str, bare_unit: int = 1) -> int | None:
+    """Bytes in `4G`, `1.5gb`, `512 Mbytes` or PBS's `2kw`, by powers of 1024. A number alone counts `bare_unit`s."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        return None
+    number, prefix, base = match.groups()
+    if prefix is None and base is None:
+        return int(Decimal(number) * bare_unit)
+    unit = 1 << 10 * ("kmgtpe".index(prefix.lower()) + 1) if prefix else 1
+    return int(Decimal(number) * unit * (_BYTES_A_WORD if base in ("w", "W") else 1))
+
+
+def parse_duration(text: str) -> int | None:
+    """Whole seconds in `SS`, `MM:SS`, `HH:MM:SS`, `D-HH:MM:SS` or `D:HH:MM:SS`, each with or without a fraction."""
+    match = _DURATION.fullmatch(text.strip())
+    if match is None:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def clock(seconds: int) -> str:
+    """`HH:MM:SS`, with as many hours as it takes."""
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def round_up(amount: int, unit: int) -> int:
+    """How many whole units cover the amount: a job must never get less than it asked for."""
+    return -(-amount // unit)
+
+
+def batches(ids: Iterable[str], max_count: int | None = None, max_bytes: int = ARGUMENT_BYTES) -> Iterator[list[str]]:
+    """The ids in order, in lists that fit one command, whether as arguments or joined into one."""
+    batch: list[str] = []
+    size = 0
+    for each in ids:
+        cost = len(each.encode()) + 1
+        if batch and (size + cost > max_bytes or len(batch) == max_count):
+            yield batch
+            batch, size = [], 0
+        batch.append(each)
+        size += cost
+    if batch:
+        yield batch
