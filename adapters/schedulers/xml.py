@@ -1,0 +1,135 @@
+"""Reads the almost-XML that Grid Engine and Torque print.
+
+Both copy users' bytes into their replies unchecked, Torque prints one document for each id or none at all, and SGE 6.2
+prints tags with no name. libxml2's own recovery loses text and nests one job in another, so the known faults are mended
+here and the parser stays strict. All text is parsed inside an element of our own, where no DTD can stand.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+
+from lxml import etree
+
+from adapters.model.problem import unreadable
+
+Element = etree._Element
+
+_BYTES_AT_ONCE = 1 << 16
+_OUTSIDE_BYTES_KEPT = 1 << 16
+_DECLARATION_OR_NAMELESS_TAG = re.compile(r"<\?xml[^<>]*>|</?>")
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(?:#([0-9]{1,7});|#x([0-9A-Fa-f]{1,6});)?")
+
+
+def parse(data: bytes) -> list[Element]:
+    """The root of each document in a small reply; none if it holds no XML. Raises UNREADABLE_OUTPUT."""
+    roots = _siblings(data)
+    if roots is None:
+        raise unreadable("The scheduler's XML is cut short or malformed. Run the command by hand to see its output.")
+    return roots
+
+
+def flatten(element: Element, prefix: str = "") -> list[tuple[str, str]]:
+    """Each leaf's text and each attribute below `element`, in order, under its path: `Resource_List.walltime`."""
+    entries: list[tuple[str, str]] = []
+    for child in element:
+        key = f"{prefix}{child.tag!s}"
+        if len(child):
+            entries += flatten(child, key + ".")
+        else:
+            entries.append((key, child.text or ""))
+        for name, value in child.items():
+            entries.append((f"{key}.{name}", value))
+    return entries
+
+
+class ElementStream:
+    """Hands over each `tag` element of a reply as it arrives, so that no tree of the whole is ever built.
+
+    `feed` is a command's Stream. Elements of this tag must not nest. One that is malformed or cut short goes to
+    `reject` as bytes, and spoils no other.
+    """
+
+    def __init__(self, tag: str, take: Callable[[Element], None], reject: Callable[[bytes], None]) -> None:
+        self._opening = re.compile(rb"<%b[\s>]" % re.escape(tag.encode()))
+        self._closing = b"</%b>" % tag.encode()
+        self._take = take
+        self._reject = reject
+        self._pending = bytearray()
+        self._head = b""
+        self._tail = b""
+
+    @property
+    def head(self) -> bytes:
+        """The start of the reply: for telling what kind it is."""
+        return self._head
+
+    def ends_with(self, root: str) -> bool:
+        """Whether the reply so far ends by closing this root, as one that was cut short does not."""
+        return self._tail.rstrip().endswith(f"</{root}>".encode())
+
+    def feed(self, data: bytes) -> None:
+        self._head += data[: _OUTSIDE_BYTES_KEPT - len(self._head)]
+        self._tail = (self._tail + data[-256:])[-256:]
+        for at in range(0, len(data), _BYTES_AT_ONCE):
+            searched = max(len(self._pending) - len(self._closing), 0)
+            self._pending += data[at : at + _BYTES_AT_ONCE]
+            last = self._pending.rfind(self._closing, searched)
+            if last >= 0:
+                end = last + len(self._closing)
+                self._read(bytes(self._pending[:end]))
+                del self._pending[:end]
+
+    def close(self) -> None:
+        self._read(bytes(self._pending))
+        self._pending.clear()
+
+    def _read(self, data: bytes) -> None:
+        pieces = list(self._cut(data))
+        together = _strictly(b"".join(pieces)) if pieces else []
+        if together is not None and len(together) == len(pieces):
+            for element in together:
+                self._take(element)
+            return
+        for piece in pieces:
+            alone = _siblings(piece)
+            if alone and len(alone) == 1:
+                self._take(alone[0])
+            else:
+                self._reject(piece)
+
+    def _cut(self, data: bytes) -> Iterator[bytes]:
+        starts = [match.start() for match in self._opening.finditer(data)]
+        for start, limit in zip(starts, [*starts[1:], len(data)], strict=False):
+            end = data.find(self._closing, start, limit)
+            yield data[start : limit if end < 0 else end + len(self._closing)]
+
+
+def _siblings(data: bytes) -> list[Element] | None:
+    elements = _strictly(data)
+    return _strictly(_mended(data)) if elements is None else elements
+
+
+def _strictly(data: bytes) -> list[Element] | None:
+    # A parser must not be shared between threads.
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True, remove_pis=True
+    )
+    try:
+        return list(etree.fromstring(b"<reply>%b</reply>" % data, parser))
+    except etree.XMLSyntaxError:
+        return None
+
+
+def _mended(data: bytes) -> bytes:
+    text = _DECLARATION_OR_NAMELESS_TAG.sub("", data.decode(errors="replace"))
+    text = _AMPERSAND.sub(_reference, text).replace("]]>", "]]&gt;")
+    return _FORBIDDEN.sub("\ufffd", text).encode()
+
+
+def _reference(match: re.Match[str]) -> str:
+    if match[0] == "&":
+        return "&amp;"
+    number = int(match[1]) if match[1] else int(match[2], 16)
+    allowed = number <= 0x10FFFF and not 0xD800 <= number <= 0xDFFF and not _FORBIDDEN.match(chr(number))
+    return match[0] if allowed else "\ufffd"
