@@ -1,0 +1,88 @@
+"""The explorer's page, and the routes of the files that it loads."""
+
+import json
+import logging
+from functools import cache
+from html import escape
+from pathlib import Path
+from string import Template
+
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import BaseRoute, Mount
+from starlette.staticfiles import StaticFiles
+
+from gateway.explorer import assets
+
+logger = logging.getLogger(__name__)
+
+_HERE = Path(__file__).parent
+
+
+def routes() -> list[BaseRoute]:
+    folders = {"/explorer/static": _HERE / "static"}
+    if _render(assets.FOLDER).has_assets:
+        folders["/explorer/vendor"] = assets.FOLDER
+    else:
+        logger.warning(
+            "The explorer's files were not built into this installation, so browsers load them from a CDN (%s). "
+            "To serve them from here, install hpcql again where npm works.",
+            assets.CDN,
+        )
+    compressed = [Middleware(GZipMiddleware, compresslevel=1)]
+    return [Mount(path, StaticFiles(directory=folder), middleware=compressed) for path, folder in folders.items()]
+
+
+def page(request: Request) -> Response:
+    rendered = _render(assets.FOLDER)
+    return HTMLResponse(rendered.html, headers=rendered.headers)
+
+
+class _Page:
+    def __init__(self, vendor: Path) -> None:
+        self.has_assets = assets.are_built(vendor)
+        # Relative addresses, so that a proxy may put the gateway below a path.
+        base = "explorer/vendor" if self.has_assets else assets.CDN
+        urls = {f"{base}/{asset.path}": asset for asset in assets.ASSETS}
+        examples = [file.read_text("utf-8") for file in sorted((_HERE / "examples").glob("*.graphql"))]
+        self.html = Template((_HERE / "page.html").read_text("utf-8")).substitute(
+            assets="\n    ".join(_tag(url, asset) for url, asset in urls.items()),
+            examples=escape(json.dumps(examples)),
+        )
+        self.headers = {
+            "Content-Security-Policy": _policy([] if self.has_assets else list(urls)),
+            "Referrer-Policy": "no-referrer",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-cache",
+        }
+
+
+@cache
+def _render(vendor: Path) -> _Page:
+    return _Page(vendor)
+
+
+def _tag(url: str, asset: assets.Asset) -> str:
+    checked = f'integrity="sha384-{asset.sha384}" crossorigin="anonymous"'
+    if url.endswith(".css"):
+        return f'<link rel="stylesheet" href="{url}" {checked}>'
+    return f'<script defer src="{url}" {checked}></script>'
+
+
+def _policy(remote: list[str]) -> str:
+    """Names each remote file, because a CDN's host as a whole serves anyone's code."""
+    directives = {
+        "default-src": ["'none'"],
+        "script-src": ["'self'", *(url for url in remote if url.endswith(".js"))],
+        # GraphiQL's dialogs and menus add <style> elements.
+        "style-src": ["'self'", "'unsafe-inline'", *(url for url in remote if url.endswith(".css"))],
+        "font-src": ["data:"],
+        "img-src": ["data:"],
+        "connect-src": ["'self'"],
+        "base-uri": ["'none'"],
+        "form-action": ["'none'"],
+        "frame-ancestors": ["'none'"],
+    }
+    return "; ".join(" ".join([name, *sources]) for name, sources in directives.items())

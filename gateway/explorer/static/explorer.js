@@ -1,0 +1,100 @@
+const TOKEN_KEY = "hpcql.token";
+const endpoint = location.origin + location.pathname;
+const form = document.getElementById("sign-in");
+const problem = document.getElementById("problem");
+const container = document.getElementById("explorer");
+
+// A fragment is never sent to a server. Removing it keeps the token out of bookmarks and shared screens.
+function takeTokenFromLink() {
+  const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
+  if (!token) return false;
+  sessionStorage.setItem(TOKEN_KEY, token);
+  history.replaceState(null, "", endpoint);
+  return true;
+}
+
+function signOut() {
+  sessionStorage.removeItem(TOKEN_KEY);
+  location.reload();
+}
+
+function askForToken(reason) {
+  form.hidden = false;
+  problem.textContent = reason;
+  form.elements.token.select();
+}
+
+async function readViewer(authorization) {
+  const response = await fetch(endpoint, {
+    method: "POST",
+    headers: { authorization, "content-type": "application/json" },
+    body: JSON.stringify({ query: "query Explorer { viewer { user } clusters { id } }" }),
+  });
+  const body = await response.json().catch(() => ({}));
+  if (response.status === 401) sessionStorage.removeItem(TOKEN_KEY);
+  if (!body.data) throw new Error(body.errors?.[0]?.message ?? `The gateway answered ${response.status}.`);
+  return body.data;
+}
+
+function exampleTabs(clusters) {
+  const cluster = JSON.stringify(clusters[0]?.id ?? "");
+  return JSON.parse(container.dataset.examples).map((query) => ({ query: query.replace('"CLUSTER"', cluster) }));
+}
+
+function showExplorer(authorization, { viewer, clusters }) {
+  const element = React.createElement;
+  const fetcher = GraphiQL.createFetcher({
+    url: endpoint,
+    headers: { authorization },
+    enableIncrementalDelivery: false,
+    wsClient: graphqlWs.createClient({ url: endpoint.replace(/^http/, "ws"), connectionParams: { authorization } }),
+  });
+  const explorer = GraphiQLPluginExplorer.explorerPlugin({ showAttribution: false });
+  const signedIn = element(
+    "span",
+    { className: "viewer" },
+    element("b", null, "hpcql"),
+    viewer.user,
+    element("button", { type: "button", onClick: signOut }, "Sign out"),
+  );
+  form.hidden = true;
+  problem.textContent = "";
+  container.hidden = false;
+  ReactDOM.createRoot(container).render(
+    element(
+      GraphiQL,
+      { fetcher, plugins: [explorer], defaultTabs: exampleTabs(clusters) },
+      element(GraphiQL.Logo, null, signedIn),
+    ),
+  );
+}
+
+async function start() {
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  if (!token) return askForToken("");
+  if (!/^[!-~]+$/.test(token)) return askForToken("That is not a token: it has a space or a character that is not ASCII.");
+  const authorization = `Bearer ${token}`;
+  try {
+    const data = await readViewer(authorization);
+    if (container.hidden) showExplorer(authorization, data);
+  } catch (error) {
+    askForToken(error.message);
+  }
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  sessionStorage.setItem(TOKEN_KEY, form.elements.token.value.trim().replace(/^bearer\s+/i, ""));
+  start();
+});
+// A new link opened in a tab that already shows the page changes only the fragment.
+addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
+
+takeTokenFromLink();
+if (["ReactDOM", "graphqlWs", "GraphiQL", "GraphiQLPluginExplorer"].every((name) => name in window)) {
+  start();
+} else {
+  problem.textContent =
+    "The explorer's scripts did not load. A gateway that was installed without npm takes them from a CDN, " +
+    "which this browser may be unable to reach: install hpcql again where npm works.";
+}
