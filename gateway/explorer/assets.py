@@ -1,6 +1,6 @@
 """The explorer's third-party files: which they are, and how they come out of their npm packages.
 
-The build hook and `scripts/setup` load this file before any dependency is installed: it uses the standard library alone.
+The build hook and `scripts/setup` load this file before any dependency is installed, so it imports none.
 """
 
 import base64
