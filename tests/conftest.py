@@ -1,16 +1,45 @@
 import os
+import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.testbed import Testbed
 
+CHROMIUM_NAMES = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-services", action="store_true", help="fail, not skip, without the testbed or Chromium")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(each.longrepr[2].removeprefix("Skipped: ") for each in terminalreporter.stats.get("skipped", []))
+    if reasons:
+        terminalreporter.section("not run", yellow=True)
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason}")
+
+
+def _missing(config, reason):
+    (pytest.fail if config.getoption("--require-services") else pytest.skip)(reason)
+
 
 @pytest.fixture(scope="session")
-def testbed():
+def testbed(pytestconfig):
     bed = Testbed()
-    if not bed.is_up:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the testbed is not up: sudo tests/testbed/testbed up")
+    if problem := bed.problem():
+        _missing(
+            pytestconfig,
+            f"tests against real Slurm, Grid Engine and sshd ({problem}). On a Debian 12 machine that you can throw "
+            "away: sudo tests/testbed/testbed up; sudo scripts/test",
+        )
     return bed
 
 
@@ -19,5 +48,24 @@ def public_samples():
     """Other sites' output, which is not ours to ship."""
     folder = os.environ.get("HPCQL_PUBLIC_SAMPLES")
     if not folder:
-        pytest.skip("HPCQL_PUBLIC_SAMPLES names no folder of public samples")
+        pytest.skip("tests of other sites' output (HPCQL_PUBLIC_SAMPLES names no folder of it)")
     return Path(folder)
+
+
+@pytest.fixture
+async def browser(pytestconfig, tmp_path_factory):
+    """Headless Chromium, through Playwright's async API: the sync one keeps an event loop that breaks async tests."""
+    from playwright.async_api import async_playwright
+
+    program = next(filter(None, map(shutil.which, (os.environ.get("CHROMIUM", ""), *CHROMIUM_NAMES))), None)
+    if program is None:
+        _missing(pytestconfig, "tests in a browser (install Chromium, or set CHROMIUM to its path)")
+    home = str(tmp_path_factory.mktemp("browser"))
+    async with async_playwright() as playwright:
+        chromium = await playwright.chromium.launch(
+            executable_path=program,
+            args=["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            env={**os.environ, "HOME": home, "XDG_CONFIG_HOME": home, "XDG_CACHE_HOME": home},
+        )
+        yield chromium
+        await chromium.close()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +14,33 @@ class Testbed:
     folder: Path = Path(os.environ.get("TESTBED_DIR", "/var/tmp/testbed"))
     port: int = int(os.environ.get("TESTBED_SSH_PORT", "2222"))
 
-    @property
-    def is_up(self):
-        return os.access(self.folder / "client_key", os.R_OK) and (self.folder / "sshd.pid").exists()
+    def problem(self):
+        """Why tests cannot use it, or None."""
+        if not (self.folder / "env").exists():
+            return "the testbed is not up"
+        if os.geteuid() != 0:
+            return "the testbed is up, but its tests need root"
+        status = self._script("status")
+        return status.stderr.strip() if status.returncode else None
+
+    def control(self, action, daemon):
+        """`action` is stop, start, freeze or thaw; `daemon` is slurmctld, slurmdbd, munge, qmaster or sshd."""
+        done = self._script(action, daemon)
+        assert done.returncode == 0, done.stderr
+
+    @contextmanager
+    def without(self, daemon, action="stop"):
+        """Stops or freezes a daemon, and has it answering again afterwards."""
+        try:
+            self.control(action, daemon)
+            yield
+        finally:
+            self.control("start", daemon)
+
+    def _script(self, *arguments):
+        env = {**os.environ, "TESTBED_DIR": str(self.folder), "TESTBED_SSH_PORT": str(self.port)}
+        script = Path(__file__).with_name("testbed")
+        return subprocess.run([script, *arguments], env=env, capture_output=True, text=True, timeout=150)
 
     @property
     def env(self):
