@@ -1,0 +1,125 @@
+"""What one record of `qstat -f` means."""
+
+import re
+from functools import lru_cache
+
+from adapters.model.job import WAITING, Job, JobOutcome, JobState, Reason, ReasonCode
+from adapters.model.native import SchedulerKind
+from adapters.schedulers.pbsfamily import rows, values
+from adapters.schedulers.pbsfamily.blocks import Entries
+from adapters.schedulers.pbsfamily.rows import Attributes
+from adapters.schedulers.reasons import reason
+
+STATES = {
+    **dict.fromkeys("QWT", JobState.QUEUED),
+    "H": JobState.HELD,
+    **dict.fromkeys("RB", JobState.RUNNING),
+    **dict.fromkeys("SU", JobState.SUSPENDED),
+    "E": JobState.COMPLETING,
+    **dict.fromkeys("FX", JobState.FINISHED),
+}
+# The JOB_EXEC codes of OpenPBS's job.h.
+OUTCOMES = {
+    **dict.fromkeys((-28, -29), JobOutcome.TIMED_OUT),
+    **dict.fromkeys((-26, -27), JobOutcome.OUT_OF_MEMORY),
+    **dict.fromkeys((-4, -14, -20), JobOutcome.NODE_FAILED),
+}
+_STAND_IN_OUTCOMES = {"Subjob failed": JobOutcome.FAILED, "Subjob terminated": JobOutcome.CANCELLED}
+_DEPENDENCY_HOLD, _STAGE_IN_FAILED, _TERMINATED, _FAILED = "22", "37", "91", "93"
+_VNODE = re.compile(r"(?:^|\+)\(?([^:+()\[]+)")
+_HOST = re.compile(r"(?:^|\+)([^/+]+)")
+
+
+def read_job(entries: Entries) -> Job | None:
+    attributes = rows.first_values(entries)
+    job = rows.common_row(SchedulerKind.PBS, entries, attributes)
+    if job is None:
+        return None
+    get = attributes.get
+    job.state = STATES.get(attributes["job_state"], JobState.UNKNOWN)
+    job.cpus = values.integer(get("Resource_List.ncpus"))
+    job.gpus = values.integer(get("Resource_List.ngpus"))
+    job.submit_host = rows.shared(get("Submit_Host"))
+    job.work_dir = rows.shared(values.variable(get("Variable_List"), "PBS_O_WORKDIR"))
+    if (runs := values.integer(get("run_count"))) is not None:
+        job.restart_count = max(runs - (job.state not in WAITING), 0)
+    if job.is_parent:
+        job.array_indices = values.indices(get("array_indices_submitted"))
+        job.array_max_running = values.integer(get("max_run_subjobs"))
+    if job.state in WAITING:
+        _add_wait(job, attributes)
+    elif job.array_index is not None and "array_index" not in attributes and "exec_host" not in attributes:
+        # For a subjob whose record it has dropped, PBS shows the parent's, with only the state and comment changed.
+        job.node_names = None
+        if job.state is JobState.FINISHED:
+            job.outcome = _STAND_IN_OUTCOMES.get(get("comment", ""), JobOutcome.UNKNOWN)
+    else:
+        _add_run(job, attributes)
+    return job
+
+
+def _add_wait(job: Job, attributes: Attributes) -> None:
+    job.state, job.reason = _wait(attributes)
+    rows.add_dependencies(job, attributes)
+    if job.state is JobState.QUEUED:
+        job.expected_start_at = values.moment(attributes.get("estimated.start_time"))
+
+
+def _wait(attributes: Attributes) -> tuple[JobState, Reason | None]:
+    letter, comment, holds = attributes["job_state"], attributes.get("comment"), attributes.get("Hold_Types", "")
+    substate = attributes.get("substate")
+    if letter == "H":
+        if "u" in holds or "o" in holds:
+            return JobState.HELD, rows.held_reason(holds)
+        if substate == _DEPENDENCY_HOLD:
+            return JobState.QUEUED, rows.hold_reason(ReasonCode.DEPENDENCY, holds)
+        if "p" in holds or "too many failed attempts" in (comment or ""):
+            return JobState.BLOCKED, reason(ReasonCode.ERROR, comment)
+        return JobState.HELD, rows.held_reason(holds)
+    if letter == "W" and substate == _STAGE_IN_FAILED:
+        return JobState.QUEUED, reason(ReasonCode.ERROR, None, "Its files could not be staged in; PBS will try again.")
+    if letter == "W":
+        return JobState.QUEUED, reason(ReasonCode.START_TIME)
+    why = rows.queued_reason(comment)
+    if why is not None and comment is not None and comment.startswith("Can Never Run"):
+        return JobState.BLOCKED, reason(why.code, comment, "This cluster can never give it what it asks for.")
+    return JobState.QUEUED, why
+
+
+def _add_run(job: Job, attributes: Attributes) -> None:
+    get = attributes.get
+    job.started_at = values.moment(get("stime"))
+    job.node_names = _hosts(get("exec_vnode"), get("exec_host"))
+    job.node_count = len(job.node_names) or job.node_count
+    rows.add_usage(job, attributes)
+    if job.state is not JobState.FINISHED:
+        return
+    # A parent's Exit_status is no exit code, and can be 0 though a subjob failed.
+    status = None if job.is_parent else values.integer(get("Exit_status"))
+    rows.add_exit(job, status)
+    job.outcome = _outcome(job, status, attributes)
+    # A job that was run again, and deleted while it waited, keeps the obittime of its earlier run.
+    ended = get("obittime") if job.started_at is not None and not job.is_parent else None
+    job.finished_at = values.moment(ended or get("history_timestamp") or get("mtime"))
+
+
+def _outcome(job: Job, status: int | None, attributes: Attributes) -> JobOutcome:
+    substate = attributes.get("substate")
+    if status in OUTCOMES:
+        return OUTCOMES[status]
+    if substate == _TERMINATED:
+        return JobOutcome.CANCELLED
+    if status is not None:
+        return JobOutcome.FAILED if status else JobOutcome.SUCCEEDED
+    if substate == _FAILED:
+        return JobOutcome.FAILED
+    # PBS deletes a job whose dependency can never be met, yet gives it the substate of a success.
+    if job.started_at is None and rows.awaited(attributes.get("depend")):
+        return JobOutcome.CANCELLED
+    return JobOutcome.UNKNOWN
+
+
+@lru_cache(maxsize=4096)
+def _hosts(exec_vnode: str | None, exec_host: str | None) -> tuple[str, ...]:
+    """exec_host names the host of the execution daemon, which may serve many nodes. `n1[0]` is a part of `n1`."""
+    return tuple(dict.fromkeys(_VNODE.findall(exec_vnode) if exec_vnode else _HOST.findall(exec_host or "")))

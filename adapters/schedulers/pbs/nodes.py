@@ -1,0 +1,40 @@
+"""Reads `pbsnodes -a`, which adds up the vnodes of each host."""
+
+import re
+
+from adapters.model.command import Reply
+from adapters.model.inventory import ComputeNode
+from adapters.schedulers.pbsfamily import replies, values
+from adapters.schedulers.pbsfamily.blocks import Entries, read_blocks
+from adapters.schedulers.pbsfamily.nodes import node_state
+
+_NO_NODES = re.compile("no node list")
+_NAMES_JOBS = {"jobs", "resv", "maintenance_jobs"}
+
+
+def read_nodes(reply: Reply) -> list[ComputeNode]:
+    replies.check(reply, "pbsnodes", _NO_NODES)
+    return [_node(name, entries) for name, entries in dict(read_blocks(reply.text, "", "pbsnodes -a")).items()]
+
+
+def _node(name: str, entries: Entries) -> ComputeNode:
+    get = dict(entries).get
+    cpus, cpus_in_use = (values.integer(get(f"resources_{kind}.ncpus")) for kind in ("available", "assigned"))
+    gpus = values.integer(get("resources_available.ngpus"))
+    return ComputeNode(
+        name=name,
+        state=node_state(get("state", ""), cpus, cpus_in_use),
+        native_state=get("state"),
+        cpus=cpus,
+        cpus_in_use=cpus_in_use,
+        gpus=gpus,
+        # PBS leaves out a resource that no job has been given yet.
+        gpus_in_use=None if gpus is None else values.integer(get("resources_assigned.ngpus", "0")),
+        memory_bytes=values.size(get("resources_available.mem")),
+        features=tuple(
+            key.removeprefix("resources_available.")
+            for key, value in entries
+            if key.startswith("resources_available.") and value == "True"
+        ),
+        attributes=tuple((key, value) for key, value in entries if key not in _NAMES_JOBS),
+    )

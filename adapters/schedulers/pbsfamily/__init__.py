@@ -1,0 +1,1 @@
+"""What PBS and Torque keep from their common ancestor: ids, attribute names, most of qsub, and the action commands."""

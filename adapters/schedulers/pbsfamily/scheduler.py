@@ -1,0 +1,72 @@
+"""The part of the adapter that is the same for PBS and Torque."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from adapters.model.command import Reply
+from adapters.model.inventory import Queue
+from adapters.model.job import Job, JobRef, Listing, OutputStream
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.spec import Action, JobSpec, Target
+from adapters.schedulers.pbsfamily import actions, ids, qsub, values
+from adapters.schedulers.pbsfamily.server import read_queues, read_server
+from adapters.schedulers.protocol import Run, Scheduler, SubmitReply
+
+
+class PbsFamily(Scheduler):
+    commands: ClassVar[tuple[str, ...]] = (
+        *("qstat", "qsub", "qdel", "qhold", "qrls", "qrerun", "qsig", "qalter", "qmove", "pbsnodes"),
+    )
+    environment = {"TZ": "UTC", "LC_ALL": "C"}
+    id_examples = "12, 12.server, 12[] or 12[7].server"
+    version_line: ClassVar[re.Pattern[str]]
+    """What only this scheduler's `qstat --version` prints. Grid Engine's and Slurm's qstat have no such option."""
+
+    @abstractmethod
+    def check_name(self, name: str, field: str) -> None: ...
+
+    @abstractmethod
+    async def recent_jobs(self, run: Run, owner: str, since: float) -> Listing:
+        """At least this owner's jobs that were submitted since then, finished or not."""
+
+    async def detect(self, run: Run) -> bool:
+        try:
+            reply = await run("qstat", "--version")
+        except ProblemError as error:
+            if error.problem.code is ProblemCode.COMMAND_FAILED:
+                return False
+            raise
+        return reply.exit_code == 0 and bool(self.version_line.search(f"{reply.text}\n{reply.error_text}"))
+
+    def parse_id(self, text: str) -> JobRef | None:
+        return ids.parse_ref(text)
+
+    def names(self, ref: JobRef, job: Job) -> bool:
+        return ids.same_job(ref.text, job.native_id)
+
+    def task_id_template(self, array_id: str) -> str:
+        return ids.task_template(array_id)
+
+    def default_output_name(self, job: Job, stream: OutputStream) -> str | None:
+        return job.name and f"{job.name}.{'o' if stream is OutputStream.STDOUT else 'e'}{job.number}"
+
+    def read_submit_reply(self, reply: Reply, spec: JobSpec | None) -> SubmitReply:
+        return qsub.read_reply(reply)
+
+    async def find_marked(self, run: Run, marker: str, owner: str, since: float) -> str | None:
+        for job in (await self.recent_jobs(run, owner, since)).jobs:
+            variables = job.record.get("Variable_List") if job.record and job.owner == owner else None
+            if values.variable(variables, qsub.MARKER_VARIABLE) == qsub.marker_value(marker):
+                return job.array_id or job.native_id
+        return None
+
+    async def act(self, run: Run, action: Action, targets: Sequence[Target]) -> Mapping[str, Problem]:
+        if action.changes and action.changes.name is not None:
+            self.check_name(action.changes.name, "changes.name")
+        return await actions.act(run, action, targets)
+
+    async def queues(self, run: Run) -> list[Queue]:
+        server = read_server(await run("qstat", "-B", "-f"))
+        return read_queues(await run("qstat", "-Q", "-f"), server)

@@ -1,0 +1,59 @@
+"""The server's settings and its queues, from `qstat -B -f` and `qstat -Q -f`."""
+
+import re
+
+from adapters.model.command import Reply
+from adapters.model.inventory import Queue
+from adapters.model.problem import unreadable
+from adapters.schedulers.pbsfamily import replies, values
+from adapters.schedulers.pbsfamily.blocks import Entries, read_blocks
+from adapters.schedulers.pbsfamily.rows import Attributes
+from adapters.schedulers.protocol import Capability, Site
+
+_LIMIT_FOR_SOMEONE = re.compile(r"\[[ugp]:(?!PBS_GENERIC=)")
+_ALWAYS = frozenset({Capability.SUBMIT, Capability.SIGNAL, Capability.UPDATE, Capability.OUTPUT})
+
+
+def read_server(reply: Reply) -> Attributes:
+    replies.check(reply, "qstat")
+    servers = read_blocks(reply.text, "Server: ", "qstat -B -f")
+    if not servers:
+        raise unreadable("qstat -B -f printed nothing. Run it by hand to see whether the batch server answers.")
+    return dict(servers[0][1])
+
+
+def read_site(server: Attributes, account: str, *, has_history: bool) -> Site:
+    # Only managers and operators may run a job again, or see past query_other_jobs.
+    staff = ",".join((server.get("managers", ""), server.get("operators", ""))).split(",")
+    is_staff = account == "root" or any(account == each.strip().partition("@")[0] for each in staff)
+    optional = {Capability.HISTORY: has_history, Capability.REQUEUE: is_staff}
+    return Site(
+        version=server.get("pbs_version"),
+        capabilities=_ALWAYS | {capability for capability, present in optional.items() if present},
+        hides_other_jobs=not (is_staff or values.flag(server.get("query_other_jobs"))),
+    )
+
+
+def read_queues(reply: Reply, server: Attributes) -> list[Queue]:
+    replies.check(reply, "qstat")
+    return [_queue(name, entries, server) for name, entries in read_blocks(reply.text, "Queue: ", "qstat -Q -f")]
+
+
+def _queue(name: str, entries: Entries, server: Attributes) -> Queue:
+    get = dict(entries).get
+    limit = get("resources_max.walltime") or server.get("resources_max.walltime")
+    # A routing queue passes its jobs on, to queues with limits of their own.
+    routes = get("queue_type", "").lower().startswith("r")
+    return Queue(
+        name=name,
+        is_default=name == server.get("default_queue"),
+        accepts_jobs=bool(values.flag(get("enabled"))) and not values.flag(get("from_route_only")),
+        starts_jobs=bool(values.flag(get("started"))),
+        max_time_seconds=values.short_duration(limit),
+        time_unlimited=None if routes and limit is None else limit is None,
+        attributes=tuple(
+            (key, value)
+            for key, value in entries
+            if (not key.startswith("acl_") or key.endswith("_enable")) and not _LIMIT_FOR_SOMEONE.search(value)
+        ),
+    )

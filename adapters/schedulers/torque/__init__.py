@@ -1,0 +1,5 @@
+"""Torque."""
+
+from adapters.schedulers.torque.scheduler import Torque
+
+__all__ = ["Torque"]

@@ -1,0 +1,46 @@
+"""Reads `pbsnodes -x`."""
+
+import re
+
+from adapters.model.command import Reply
+from adapters.model.inventory import ComputeNode
+from adapters.model.problem import unreadable
+from adapters.schedulers import xml
+from adapters.schedulers.pbsfamily import replies, values
+from adapters.schedulers.pbsfamily.nodes import node_state
+from adapters.schedulers.torque.resources import cores_in_use
+
+_NO_NODES = re.compile("no node list|No nodes found")
+# The rest of `status` names jobs and sessions.
+_STATUS = re.compile(r"(?:^|,)(opsys|arch|version|physmem|totmem|availmem|ncpus|loadave)=([^,]*)")
+_NAMES_JOBS = {"name", "jobs", "status", "gpu_status", "mic_status", "acl"}
+
+
+def read_nodes(reply: Reply) -> list[ComputeNode]:
+    replies.check(reply, "pbsnodes", _NO_NODES)
+    nodes: list[ComputeNode] = []
+    rejected: list[bytes] = []
+    stream = xml.ElementStream("Node", lambda element: nodes.append(_node(element)), rejected.append)
+    stream.feed(reply.stdout)
+    stream.close()
+    if rejected or (reply.stdout.strip() and not stream.ends_with("Data")):
+        raise unreadable("The output of pbsnodes -x is not a whole list of nodes. Run it by hand to see it.")
+    return nodes
+
+
+def _node(element: xml.Element) -> ComputeNode:
+    entries = xml.flatten(element)
+    get = dict(entries).get
+    status = [(f"status.{key}", value) for key, value in _STATUS.findall(get("status", "").partition(",jobs=")[0])]
+    cpus, cpus_in_use = values.integer(get("np")), cores_in_use(get("jobs", "").strip())
+    return ComputeNode(
+        name=get("name", ""),
+        state=node_state(get("state", ""), cpus, cpus_in_use),
+        native_state=get("state"),
+        cpus=cpus,
+        cpus_in_use=cpus_in_use,
+        gpus=values.integer(get("gpus")),
+        memory_bytes=values.size(dict(status).get("status.physmem")),
+        features=tuple(filter(None, get("properties", "").split(","))),
+        attributes=(*((key, value) for key, value in entries if key not in _NAMES_JOBS), *status),
+    )

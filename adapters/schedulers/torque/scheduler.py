@@ -1,0 +1,92 @@
+"""The commands that Torque is asked, and when."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+
+from adapters.model.inventory import ComputeNode
+from adapters.model.job import Job, JobRef, Listing
+from adapters.model.native import SchedulerKind
+from adapters.model.spec import JobSpec
+from adapters.schedulers.pbsfamily import ids, qsub, replies, values
+from adapters.schedulers.pbsfamily.scheduler import PbsFamily
+from adapters.schedulers.pbsfamily.server import read_queues, read_server, read_site
+from adapters.schedulers.protocol import Run, Site, SubmitPlan
+from adapters.schedulers.torque import submit
+from adapters.schedulers.torque.listing import JobReader
+from adapters.schedulers.torque.native import NATIVE
+from adapters.schedulers.torque.nodes import read_nodes
+
+# qstat connects once for each id, so more than this are read from the list of all jobs.
+MAX_OPERANDS = 40
+
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+
+
+class Torque(PbsFamily):
+    kind = SchedulerKind.TORQUE
+    title = "Torque"
+    native = NATIVE
+    unset = ("PBS_DPREFIX", "PBS_QSTAT_EXECONLY", "PBS_QSTAT_NO_COMPLETE")
+    version_line = re.compile(r"^[Vv]ersion: \d", re.MULTILINE)
+
+    async def probe(self, run: Run, account: str) -> Site:
+        server = read_server(await run("qstat", "-B", "-f"))
+        keeps = [server.get("keep_completed")]
+        if not values.integer(keeps[0]):
+            queues = read_queues(await run("qstat", "-Q", "-f"), server)
+            keeps = [dict(queue.attributes).get("keep_completed") for queue in queues]
+        return read_site(server, account, has_history=any(map(values.integer, keeps)))
+
+    async def list_jobs(self, run: Run) -> Listing:
+        reader = JobReader()
+        await _read(run, reader)
+        return await asyncio.to_thread(reader.listing)
+
+    async def find_jobs(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        reader = JobReader()
+        if await _look_up(run, reader, ids.operands(refs)):
+            await _look_up(run, reader, await asyncio.to_thread(reader.awaited))
+        return await asyncio.to_thread(reader.listing)
+
+    async def find_finished(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        return await self.find_jobs(run, refs)
+
+    async def history(self, run: Run, since: float, until: float, owners: Sequence[str] | None) -> Listing:
+        return await self.list_jobs(run)
+
+    async def recent_jobs(self, run: Run, owner: str, since: float) -> Listing:
+        return await self.list_jobs(run)
+
+    def expand_path(self, pattern: str, job: Job) -> str | None:
+        known = {} if job.is_parent else {"PBS_JOBID": job.native_id, "PBS_JOBNAME": job.name}
+        if not all(known.get(braced or bare) for braced, bare in _VARIABLE.findall(pattern)):
+            return None
+        return _VARIABLE.sub(lambda match: known[match[1] or match[2]] or "", pattern)
+
+    def check_name(self, name: str, field: str) -> None:
+        submit.check_name(name, field)
+
+    def submit_options(self) -> frozenset[str]:
+        return qsub.COMMON_OPTIONS
+
+    def plan_submit(self, spec: JobSpec, marker: str) -> SubmitPlan:
+        return submit.plan_submit(spec, marker)
+
+    async def compute_nodes(self, run: Run) -> list[ComputeNode]:
+        return await asyncio.to_thread(read_nodes, await run("pbsnodes", "-x"))
+
+
+async def _look_up(run: Run, reader: JobReader, operands: list[str]) -> bool:
+    """Whether it read only these, and not the whole queue."""
+    is_few = len(operands) <= MAX_OPERANDS
+    if operands:
+        await _read(run, reader, *(operands if is_few else ()))
+    return is_few
+
+
+async def _read(run: Run, reader: JobReader, *operands: str) -> None:
+    reply = await run("qstat", "-f", "-x", "-t", *operands, stream=reader.feed)
+    # A job that the site hides from this account is refused by id, and left out of the list.
+    replies.check(reply, "qstat", *((replies.NO_SUCH_JOB, replies.NOT_PERMITTED) if operands else ()))
+    reader.end_reply()

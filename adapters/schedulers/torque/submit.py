@@ -1,0 +1,95 @@
+"""The qsub command for a job."""
+
+import re
+
+from adapters.model.problem import bad_input, over_limit, unsupported
+from adapters.model.spec import ArraySpec, DependencyCondition, JobSpec
+from adapters.schedulers.pbsfamily import qsub, values
+from adapters.schedulers.pbsfamily.directives import Directives, read_directives
+from adapters.schedulers.protocol import SubmitPlan
+
+FLAGS = "EfhInVXxz"
+MAX_LISTED_INDICES = 1000
+
+_NAME = re.compile(r"[!-~]{1,256}")
+# The node passes an output path through the shell's word expansion.
+_PATH = re.compile(r"(?:[A-Za-z0-9_./+=%-]|\$PBS_(?:JOBID|JOBNAME)\b|\$\{PBS_(?:JOBID|JOBNAME)\})+")
+_ARRAY_CONDITIONS = {
+    DependencyCondition.STARTED: "afterstartarray",
+    DependencyCondition.SUCCEEDED: "afterokarray",
+    DependencyCondition.FAILED: "afternotokarray",
+    DependencyCondition.FINISHED: "afteranyarray",
+}
+
+
+def check_name(name: str, field: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise bad_input(field, "Torque takes a name of up to 256 ASCII characters, with no blanks.")
+
+
+def plan_submit(spec: JobSpec, marker: str) -> SubmitPlan:
+    _check(spec)
+    directives = read_directives(spec.script, FLAGS)
+    words = qsub.common_options(spec, directives) + _resources(spec, directives)
+    if spec.array is not None:
+        words += ["-t", _array(spec.array)]
+    names_folder = directives.get("d") is not None
+    if names_folder and not spec.work_dir_is_default and spec.work_dir is not None:
+        words += ["-d", spec.work_dir]
+    words += qsub.depend_option(spec, _dependency)
+    return qsub.plan(spec, marker, directives, words, FLAGS, change_folder=not names_folder)
+
+
+def _check(spec: JobSpec) -> None:
+    if spec.name is not None:
+        check_name(spec.name, "input.name")
+    for field, value, alternative in (
+        ("qos", spec.qos, "With Moab or Maui, put -l qos=NAME in nativeArguments."),
+        ("reservation", spec.reservation, "With Moab or Maui, put -l advres=NAME in nativeArguments."),
+        ("gpuType", spec.gpu_type, "Put the site's node property in the script, as in #PBS -l nodes=1:a100."),
+    ):
+        if value is not None:
+            raise unsupported(f"Torque itself has no {field}. {alternative}", f"input.{field}")
+    for field, path in (("input.stdoutPath", spec.stdout_path), ("input.stderrPath", spec.stderr_path)):
+        if path is not None and not _PATH.fullmatch(path):
+            message = "Torque expands an output path as a shell would. Use letters, digits, _./+=%- and $PBS_JOBID."
+            raise bad_input(field, message)
+    if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node % spec.tasks_per_node:
+        raise bad_input("input.tasksPerNode", "tasksPerNode must divide cpusPerNode.")
+    if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node != spec.tasks_per_node:
+        message = "Torque has one slot a CPU. Give cpusPerNode alone, and tell mpirun how many ranks go on a node."
+        raise unsupported(message, "input.tasksPerNode")
+
+
+def _resources(spec: JobSpec, directives: Directives) -> list[str]:
+    """A `nodes` on the command line replaces the script's whole, so the two are merged here."""
+    wanted = {"ppn": spec.cpus_per_node or spec.tasks_per_node, "gpus": spec.gpus_per_node}
+    changes_nodes = spec.node_count is not None or any(wanted.values())
+    if not changes_nodes and spec.memory_per_node_bytes is None:
+        return []
+    written = directives.setting("l", "nodes") or "1"
+    if "+" in written:
+        raise unsupported("The script asks for several kinds of node. Leave the resource options out.", "input.script")
+    parts = written.split(":")
+    count = spec.node_count or values.integer(parts[0]) or 1
+    kept = [part for part in parts if not part.isdigit() and not wanted.get(part.partition("=")[0])]
+    # A part that starts with a host's name has no count.
+    lead = [str(count)] if spec.node_count or parts[0].isdigit() else []
+    nodes = ":".join((*lead, *kept, *(f"{key}={value}" for key, value in wanted.items() if value)))
+    words = ["-l", f"nodes={nodes}"] if changes_nodes else []
+    if spec.memory_per_node_bytes is not None:
+        words += ["-l", f"mem={qsub.memory(spec.memory_per_node_bytes * count)}"]
+    return words
+
+
+def _array(array: ArraySpec) -> str:
+    indices = array.indices
+    if array.step > 1 and len(indices) > MAX_LISTED_INDICES:
+        message = f"Torque has no step, so each index is listed: at most {MAX_LISTED_INDICES}. Use a step of 1."
+        raise over_limit(message, "input.array")
+    listed = ",".join(map(str, indices)) if array.step > 1 else f"{array.start}-{array.end}"
+    return listed if array.max_running is None else f"{listed}%{array.max_running}"
+
+
+def _dependency(when: DependencyCondition, job: str) -> str:
+    return f"{(_ARRAY_CONDITIONS if '[]' in job else qsub.CONDITIONS)[when]}:{job}"
