@@ -1,0 +1,165 @@
+"""The uniform view of a job, from its fields."""
+
+import posixpath
+import re
+from functools import lru_cache
+from sys import intern
+
+from adapters.model.job import WAITING, Job, JobOutcome, JobState, ReasonCode
+from adapters.model.native import Record, SchedulerKind
+from adapters.schedulers.lsf import states, values
+from adapters.schedulers.lsf.times import past_time, planned_time
+from adapters.schedulers.lsf.values import Fields, count
+
+# A dependency may also name jobs by name, or count an array's tasks.
+_DEPENDENCY = re.compile(r"(?:^|[(&|!]) *(\d{1,10}(?:\[\d{1,10}\])?)(?:\[\*\])? *(?=[),&|]|$)", re.ASCII)
+_GPUS = re.compile(r"ngpus_physical=(\d{1,6})(?:\.\d+)?(/task)?", re.ASCII)
+_PLACEHOLDER = re.compile("%[JI]")
+_SHORTEST_CUT_COMMAND = 60
+
+
+def make_job(fields: Fields, now: float) -> Job | None:
+    """None if the fields do not say which job this is, or its state."""
+    get = fields.get
+    ref, stat = values.job_ref(values.id_of(fields)), get("STAT", "")
+    if ref is None or not stat:
+        return None
+    name = get("JOB_NAME", "")
+    job = Job(
+        number=ref.number,
+        native_id=ref.text,
+        state=states.STATES.get(stat, JobState.UNKNOWN),
+        native_state=intern(stat),
+        name=(name.removesuffix(f"[{ref.index}]") if ref.index else name) or None,
+        # An array is made by naming it.
+        name_is_private=ref.index is None and _is_from_command(name, get("COMMAND", "")),
+        owner=intern(get("USER", "")) or None,
+        account=intern(get("PROJ_NAME", "")) or None,
+        queue=intern(get("QUEUE", "")) or None,
+        submit_host=intern(get("FROM_HOST", "")) or None,
+        submitted_at=past_time(get("SUBMIT_TIME", ""), now),
+        time_limit_seconds=values.limit_seconds(get("RUNTIMELIMIT", "")) or None,
+        restart_count=count(get("REQUEUES", "")),
+        node_names=(),
+        array_id=ref.number if ref.index else None,
+        array_index=ref.index,
+        record=Record.of(SchedulerKind.LSF, fields.items()),
+    )
+    if job.state in WAITING:
+        _add_wait(job, fields, now)
+    else:
+        if job.state is JobState.FINISHED:
+            _add_end(job, fields, now)
+        _add_run(job, fields, now)
+    _add_resources(job, fields)
+    _add_paths(job, fields)
+    return job
+
+
+def expand_path(pattern: str, job: Job) -> str | None:
+    if job.array_id is not None and job.array_index is None and "%I" in pattern:
+        return None
+    path = _PLACEHOLDER.sub(lambda match: job.number if match[0] == "%J" else str(job.array_index or 0), pattern)
+    path = posixpath.join(job.work_dir or "", path)
+    return path if path.startswith("/") else None
+
+
+def _is_from_command(name: str, command: str) -> bool:
+    """Without `-J`, a job's name is its command or its whole script, which may be cut short."""
+    if not command or name == command or name.startswith("#!"):
+        return bool(name)
+    return len(name) >= _SHORTEST_CUT_COMMAND and command.startswith(name[:_SHORTEST_CUT_COMMAND])
+
+
+def _add_wait(job: Job, fields: Fields, now: float) -> None:
+    """A waiting job may show a start time and hosts, from an earlier run or a reservation: neither is read."""
+    text = fields.get("PEND_REASON", "").strip()
+    job.reason = states.waiting_reason(fields["STAT"], text)
+    if job.state is JobState.QUEUED and states.NEVER_SATISFIED in text:
+        job.state = JobState.BLOCKED
+    if job.state is JobState.QUEUED:
+        job.expected_start_at = planned_time(fields.get("ESTIMATED_START_TIME", ""), now)
+    if job.reason is None or job.reason.code in (ReasonCode.DEPENDENCY, ReasonCode.HELD, ReasonCode.OTHER):
+        job.depends_on = _dependencies(fields.get("DEPENDENCY", ""))
+
+
+@lru_cache(maxsize=4096)
+def _dependencies(condition: str) -> tuple[str, ...] | None:
+    return tuple(dict.fromkeys(_DEPENDENCY.findall(condition))) or None
+
+
+def _add_end(job: Job, fields: Fields, now: float) -> None:
+    stat, exit_reason = fields["STAT"], fields.get("EXIT_REASON", "")
+    if states.will_run_again(exit_reason) or "REQUEUE_TIME" in fields:
+        job.state = JobState.COMPLETING
+        return
+    # The finish time of a job that has not ended is a projection.
+    job.finished_at = past_time(fields.get("FINISH_TIME", ""), now)
+    job.exit_code = 0 if stat == "DONE" else count(fields.get("EXIT_CODE", ""))
+    job.exit_signal = count(fields.get("EXIT_SIGNAL", ""))
+    job.outcome = states.outcome(stat, exit_reason, has_status=bool(job.exit_code or job.exit_signal))
+    if stat == "EXIT" and not exit_reason:
+        job.outcome = _outcome_from_events(job, fields, now) or job.outcome
+
+
+def _outcome_from_events(job: Job, fields: Fields, now: float) -> JobOutcome | None:
+    """OpenLava gives no reason. Its event log has the kill, and it signals a job at the end of its run limit."""
+    if "KILL_TIME" in fields:
+        return JobOutcome.CANCELLED
+    started_at = past_time(fields.get("START_TIME", ""), now)
+    if not (started_at and job.finished_at and job.time_limit_seconds):
+        return None
+    signalled = job.exit_signal is not None or (job.exit_code or 0) > 128
+    return JobOutcome.TIMED_OUT if signalled and job.finished_at - started_at >= job.time_limit_seconds else None
+
+
+def _add_run(job: Job, fields: Fields, now: float) -> None:
+    get = fields.get
+    job.node_names = values.hosts(get("EXEC_HOST", ""))[0]
+    job.started_at = past_time(get("START_TIME", ""), now)
+    if job.started_at is None and not job.node_names:
+        return
+    job.cpu_seconds = values.seconds(get("CPU_USED", ""))
+    job.peak_memory_bytes = values.size(get("MAX_MEM", ""))
+    job.elapsed_seconds = values.seconds(get("RUN_TIME", ""))
+    end = now if job.state is JobState.RUNNING else job.finished_at
+    if job.elapsed_seconds is None and job.started_at and end:
+        job.elapsed_seconds = max(int(end - job.started_at), 0)
+
+
+def _add_resources(job: Job, fields: Fields) -> None:
+    get = fields.get
+    requirement = get("COMBINED_RESREQ") or get("EFFECTIVE_RESREQ", "")
+    if job.node_names:
+        job.cpus = count(get("NALLOC_SLOT", "")) or values.hosts(fields["EXEC_HOST"])[1]
+        job.node_count = len(job.node_names)
+    else:
+        job.cpus = count(get("NREQ_SLOT", "")) or count(get("MIN_REQ_PROC", ""))
+        job.node_count = _requested_hosts(job.cpus, requirement)
+    if job.node_count is None:
+        return
+    # `rusage[mem=512.00]` has no unit, so the limit stands for the memory. Both it and the GPUs count for each host.
+    if limit := values.size(get("MEMLIMIT", "")):
+        job.memory_bytes = limit * job.node_count
+    if "ngpus_physical" in requirement and (gpus := _GPUS.search(requirement)):
+        job.gpus = int(gpus[1]) * ((job.cpus or 1) if gpus[2] else job.node_count)
+    elif job.node_count == 1:
+        job.gpus = count(get("GPU_NUM", ""))
+
+
+@lru_cache(maxsize=4096)
+def _requested_hosts(slots: int | None, requirement: str) -> int | None:
+    if slots == 1 or "span[hosts=1]" in requirement:
+        return 1
+    tile = re.search(r"span\[ptile=([1-9]\d{0,6})\]", requirement, re.ASCII)
+    return -(-slots // int(tile[1])) if tile and slots else None
+
+
+def _add_paths(job: Job, fields: Fields) -> None:
+    get = fields.get
+    folder = get("EXEC_CWD") or get("SPECIFIED_CWD") or get("SUB_CWD", "")
+    if folder.startswith("$HOME") and get("EXEC_HOME"):
+        folder = fields["EXEC_HOME"] + folder.removeprefix("$HOME")
+    job.work_dir = intern(folder) if folder.startswith("/") else None
+    job.stdout_pattern = get("OUTPUT_FILE") or None
+    job.stderr_pattern = get("ERROR_FILE") or job.stdout_pattern

@@ -1,0 +1,182 @@
+"""The `bsub` command for a job, and what its reply means."""
+
+import re
+import time
+
+from adapters.model.command import Reply
+from adapters.model.problem import ProblemCode, bad_input, unsupported
+from adapters.model.spec import DependencyCondition, JobSpec
+from adapters.schedulers.lsf import replies
+from adapters.schedulers.lsf.directives import Option, group_arguments, read_directives
+from adapters.schedulers.lsf.job_script import prepare
+from adapters.schedulers.lsf.product import Product
+from adapters.schedulers.lsf.resources import resource_options
+from adapters.schedulers.lsf.times import DAY
+from adapters.schedulers.protocol import SubmitPlan, SubmitReply
+from adapters.schedulers.units import round_up
+
+MARKER_PREFIX = "hpcql:"
+
+_OPTIONS = frozenset(
+    {"name", "queue", "account", "timeLimitSeconds", "nodeCount", "cpusPerNode", "tasksPerNode", "workDir"}
+    | {"stdoutPath", "stderrPath", "arguments", "environment", "hold", "rerunnable", "startAfter", "array"}
+    | {"dependencies", "email", "nativeArguments"}
+)
+_CONDITIONS = {
+    DependencyCondition.STARTED: "started",
+    DependencyCondition.SUCCEEDED: "done",
+    DependencyCondition.FAILED: "exit",
+    DependencyCondition.FINISHED: "ended",
+}
+# Giving one flag of a set takes all of them out of the script's directives.
+_RIVALS = ({"-o", "-oo"}, {"-e", "-eo"}, {"-r", "-rn"}, {"-u", "-B", "-N"})
+# These keep bsub from returning until the job has run.
+_ATTACHED = re.compile(r"-(?:K|I[SX]?[ps]?)")
+_SUBMITTED = re.compile(r"Job <(\d{1,10})> is submitted to .*", re.ASCII)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_REFUSED = re.compile(r"Job not submitted|^Usage: bsub|Illegal option", re.IGNORECASE | re.MULTILINE)
+# bsub adds "Job not submitted" to any error, even one that came after the request was sent.
+_NEVER_SENT = re.compile(r"Connection refused|LIM is down|LSF is down|Cannot connect|Cannot locate master")
+_LOST = re.compile(r"library call|XDR|protocol error|I/O|End of file|System call failed|timed? ?out", re.IGNORECASE)
+_LONGEST_NAME = 500
+
+
+def submit_options(product: Product) -> frozenset[str]:
+    if product.is_openlava:
+        return _OPTIONS | {"memoryPerNodeBytes"}
+    return (
+        _OPTIONS | {"reservation"} | ({"memoryPerNodeBytes", "gpusPerNode", "gpuType"} if product.is_lsf_10 else set())
+    )
+
+
+def check_name(name: str, field: str) -> str:
+    if re.search(r"[\[\]]", name):
+        raise bad_input(field, "LSF reads brackets in a name as the indices of an array. Leave them out.")
+    if name.isdigit():
+        raise bad_input(field, "LSF takes a name of digits alone for a job number. Add a letter.")
+    if len(name.encode()) > _LONGEST_NAME:
+        raise bad_input(field, f"The name is longer than {_LONGEST_NAME} bytes. Shorten it.")
+    return name
+
+
+def plan(spec: JobSpec, marker: str, product: Product, host_group: str | None) -> SubmitPlan:
+    directives, native = read_directives(spec.script), group_arguments(spec.native_arguments)
+    _check_own_options(spec, directives, native)
+    own = {option[0]: option[-1] for option in (*directives, *native)}
+    stdout, stderr = _output_paths(spec, own)
+    options = [
+        *_naming(spec, own),
+        ("-Jd", f"{own.get('-Jd', '')} {MARKER_PREFIX}{marker}".lstrip()),
+        *_placement(spec, product),
+        *resource_options(spec, product, [option[-1] for option in (*directives, *native) if option[0] == "-R"]),
+        *_timing(spec, product),
+        *_email(spec),
+    ]
+    # OpenLava can only append.
+    if stdout:
+        options.append(("-o" if product.is_openlava else "-oo", stdout))
+    if stderr:
+        options.append(("-e" if product.is_openlava else "-eo", stderr))
+    if host_group and "-m" not in own:
+        options.append(("-m", host_group))
+    overridden = _overridden(spec, {option[0] for option in options})
+    options += [option for option in native if option[0] not in overridden]
+    script, env = prepare(spec, overridden)
+    argv = ("bsub", *(word for option in options for word in option))
+    return SubmitPlan(argv, script, env, stdout, stderr or (None if own.keys() & {"-e", "-eo"} else stdout))
+
+
+def read_reply(reply: Reply) -> SubmitReply:
+    """Sites' hooks print before the id, with colours and digits."""
+    lines = [line.strip() for line in _COLOUR.sub("", f"{reply.text}\n{reply.error_text}").splitlines()]
+    messages = tuple(line for line in lines if line and not _SUBMITTED.fullmatch(line))
+    if numbers := [match[1] for line in lines if (match := _SUBMITTED.fullmatch(line))]:
+        return SubmitReply(numbers[-1], messages=messages)
+    text = "\n".join(messages)
+    refusal = next((line for line in reversed(messages) if _REFUSED.search(line)), None) if reply.exit_code else None
+    if refusal and _NEVER_SENT.search(refusal):
+        return SubmitReply(problem=replies.failure("bsub", reply, text).problem, messages=messages)
+    if refusal and not _LOST.search(refusal):
+        problem = reply.problem(ProblemCode.REJECTED, f"LSF refused the job: {refusal}")
+        return SubmitReply(problem=problem, messages=messages)
+    return SubmitReply(problem=replies.failure("bsub", reply, text).problem, may_exist=True, messages=messages)
+
+
+def _check_own_options(spec: JobSpec, directives: list[Option], native: list[Option]) -> None:
+    if native and not native[0][0].startswith("-"):
+        raise bad_input("input.nativeArguments", "bsub would run the first argument as the job. Start with an option.")
+    for field, options in (("input.script", directives), ("input.nativeArguments", native)):
+        for flag, *values in options:
+            if _ATTACHED.fullmatch(flag):
+                raise unsupported(f"With {flag}, bsub waits for the job. Leave it out, and follow the job.", field)
+            if len(values) > 1 and options is native:
+                raise bad_input(field, f"bsub would run the second value of {flag} as the job. Join the values.")
+            drops_variables = flag == "-L" or (flag == "-env" and not "".join(values).strip().startswith("all"))
+            if drops_variables and spec.environment:
+                raise unsupported(f"With {flag}, no variables reach the job. Leave it out.", "input.environment")
+
+
+def _overridden(spec: JobSpec, flags: set[str]) -> frozenset[str]:
+    flags |= {flag for flag, value in (("-H", spec.hold), ("-r", spec.rerunnable)) if value is False}
+    flags |= {"-b"} if spec.start_after is not None else set()
+    return frozenset(flags.union(*(rivals for rivals in _RIVALS if rivals & flags)))
+
+
+def _naming(spec: JobSpec, own: dict[str, str]) -> list[Option]:
+    own_name, bracket, own_indices = own.get("-J", "").partition("[")
+    indices = bracket + own_indices
+    if array := spec.array:
+        if array.start < 1:
+            raise bad_input("input.array.start", "LSF counts an array's tasks from 1. Start at 1 or more.")
+        indices = f"[{array.start}-{array.end}" + (f":{array.step}]" if array.step > 1 else "]")
+        indices += f"%{array.max_running}" if array.max_running else ""
+    # With no name, LSF would use the whole script.
+    return [("-J", (check_name(spec.name, "input.name") if spec.name else own_name or "script") + indices)]
+
+
+def _output_paths(spec: JobSpec, own: dict[str, str]) -> tuple[str | None, str | None]:
+    if spec.stdout_path or own.keys() & {"-o", "-oo"}:
+        return spec.stdout_path, spec.stderr_path
+    # With no file, LSF mails the output.
+    name = "lsf-%J_%I.out" if spec.array or "[" in own.get("-J", "") else "lsf-%J.out"
+    return f"{(spec.work_dir or '').rstrip('/')}/{name}", spec.stderr_path
+
+
+def _placement(spec: JobSpec, product: Product) -> list[Option]:
+    if spec.qos is not None:
+        raise unsupported("LSF has no QOS. Choose a queue, or pass -sla or -app in nativeArguments.", "input.qos")
+    if spec.reservation is not None and product.is_openlava:
+        raise unsupported("OpenLava has no reservations. Choose a queue instead.", "input.reservation")
+    # OpenLava has no -cwd: a job runs where bsub did.
+    folder = None if spec.work_dir_is_default or product.is_openlava else spec.work_dir
+    values = (("-q", spec.queue), ("-P", spec.account), ("-U", spec.reservation), ("-cwd", folder))
+    return [(flag, value) for flag, value in values if value is not None]
+
+
+def _timing(spec: JobSpec, product: Product) -> list[Option]:
+    options: list[Option] = [("-H",)] if spec.hold else []
+    if spec.rerunnable:
+        options.append(("-r",))
+    elif spec.rerunnable is False and not product.is_openlava:
+        options.append(("-rn",))
+    if spec.time_limit_seconds is not None:
+        options.append(("-W", str(round_up(spec.time_limit_seconds, 60))))
+    if spec.dependencies:
+        options.append(("-w", " && ".join(f"{_CONDITIONS[each.when]}({each.job})" for each in spec.dependencies)))
+    # LSF would move a time that has passed to the next year.
+    if spec.start_after is not None and spec.start_after > time.time():
+        if product.is_openlava and spec.start_after > time.time() + 300 * DAY:
+            raise unsupported("OpenLava takes no year. Give a time within 300 days, or use hold.", "input.startAfter")
+        # Half a minute's margin keeps the time from passing on the way to bsub.
+        minute = time.gmtime(round_up(int(max(spec.start_after, time.time() + 30)), 60) * 60)
+        options.append(("-b", time.strftime("%m:%d:%H:%M" if product.is_openlava else "%Y:%m:%d:%H:%M", minute)))
+    return options
+
+
+def _email(spec: JobSpec) -> list[Option]:
+    if spec.email is None:
+        return []
+    if len(spec.email.to) != 1:
+        raise unsupported("LSF mails one address. Give one, which may be a mailing list.", "input.email.to")
+    events = (("-B", spec.email.on_start), ("-N", spec.email.on_end))
+    return [("-u", spec.email.to[0]), *((flag,) for flag, wanted in events if wanted)]
