@@ -1,0 +1,105 @@
+"""Cancels, holds, releases, requeues, signals and changes jobs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from adapters.model.command import Reply
+from adapters.model.job import STARTED, Job, JobState
+from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input
+from adapters.model.spec import Action, JobAction, JobChanges, Target
+from adapters.schedulers.slurm.client import UNAVAILABLE, Client, failure
+from adapters.schedulers.slurm.sbatch import check_name
+from adapters.schedulers.units import batches, round_up
+
+_ID = r"(?P<id>\d+(?:[_+][\d,:%\[\].-]+)?)"
+_REFUSALS = (
+    re.compile(rf"scancel: error: Kill job error on job id {_ID}: (?P<why>.+)"),
+    re.compile(rf"{_ID}: (?P<why>.+)"),
+    re.compile(rf"(?P<why>.+) for job {_ID}"),
+)
+_CODES = (
+    (re.compile(r"Invalid job id"), ProblemCode.NOT_FOUND),
+    (re.compile(r"permission denied|Invalid user id", re.IGNORECASE), ProblemCode.FORBIDDEN),
+    (re.compile(r"already (finished|complet)|no longer pending|is pending|not running"), ProblemCode.WRONG_STATE),
+)
+# Said of an array's tasks that the action worked on, or had nothing to do for.
+_NO_REFUSAL = re.compile(r"No error|Success")
+
+
+async def act(slurm: Client, action: Action, targets: Sequence[Target]) -> dict[str, Problem]:
+    asked: dict[str, list[Job]] = {}
+    for target in targets:
+        for job_id in _ids(action.kind, target):
+            asked.setdefault(job_id, []).append(target.job)
+    refusals: dict[str, Problem] = {}
+    for batch in batches(asked):
+        argv = _command(action, batch)
+        for job_id, problem in read_refusals(argv[0], await slurm(*argv)):
+            if action.kind is JobAction.CANCEL and problem.code is ProblemCode.WRONG_STATE:
+                continue
+            jobs = asked.get(job_id)
+            # Of a whole array, Slurm also reports each task that is past the action.
+            if jobs is None and problem.code is not ProblemCode.WRONG_STATE:
+                jobs = asked.get(re.split(r"[_+]", job_id)[0])
+            for job in jobs or ():
+                refusals.setdefault(job.native_id, problem)
+    return refusals
+
+
+def read_refusals(command: str, reply: Reply) -> list[tuple[str, Problem]]:
+    if "Unknown job signal" in reply.error_text:
+        raise bad_input(
+            "signal", "Slurm cannot send that signal. It knows HUP, INT, TERM, USR1 and USR2, among others."
+        )
+    refusals = []
+    is_understood = False
+    for line in reply.error_text.splitlines():
+        match = next(filter(None, (pattern.fullmatch(line) for pattern in _REFUSALS)), None)
+        is_understood |= match is not None
+        if match and not _NO_REFUSAL.fullmatch(match["why"]):
+            refusals.append(
+                (match["id"], _refusal(command, Reply(reply.exit_code, stderr=line.encode()), match["why"]))
+            )
+    if not is_understood and (reply.exit_code or UNAVAILABLE.search(reply.error_text)):
+        raise ProblemError(failure(command, reply))
+    return refusals
+
+
+def _refusal(command: str, reply: Reply, why: str) -> Problem:
+    if UNAVAILABLE.search(why):
+        return failure(command, reply)
+    code = next((code for pattern, code in _CODES if pattern.search(why)), ProblemCode.REJECTED)
+    return reply.problem(code, f"Slurm refused: {why.rstrip('.')}.")
+
+
+def _ids(action: JobAction, target: Target) -> Iterator[str]:
+    job = target.job
+    # Given an array's number, requeue would run its finished tasks again, and a signal would wait for its pending ones.
+    if job.tasks is not None and action in (JobAction.REQUEUE, JobAction.SIGNAL):
+        states = STARTED if action is JobAction.REQUEUE else (JobState.RUNNING,)
+        yield from (task.native_id for task in job.tasks if task.state in states and not task.is_range)
+    elif target.whole:
+        yield job.number
+    else:
+        yield job.native_id
+
+
+def _command(action: Action, job_ids: list[str]) -> tuple[str, ...]:
+    match action.kind:
+        case JobAction.CANCEL:
+            # scancel exits 0 for an unknown job and names the error only under -v (22.05).
+            return "scancel", "--verbose", *job_ids
+        case JobAction.SIGNAL:
+            # Without --full, the signal reaches the steps but not the script.
+            return "scancel", "--verbose", "--full", f"--signal={action.signal}", *job_ids
+        case JobAction.UPDATE:
+            return "scontrol", "update", f"JobId={','.join(job_ids)}", *_changes(action.changes or JobChanges())
+        case _:
+            return "scontrol", action.kind.value.lower(), ",".join(job_ids)
+
+
+def _changes(changes: JobChanges) -> list[str]:
+    check_name(changes.name, "changes.name")
+    minutes = changes.time_limit_seconds and round_up(changes.time_limit_seconds, 60)
+    values = {"Name": changes.name, "Partition": changes.queue, "Account": changes.account, "TimeLimit": minutes}
+    return [f"{key}={value}" for key, value in values.items() if value is not None]

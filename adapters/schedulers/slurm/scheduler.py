@@ -1,0 +1,152 @@
+"""The Slurm adapter."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from adapters.model.command import Reply
+from adapters.model.inventory import Account, ComputeNode, Queue
+from adapters.model.job import STARTED, WAITING, Job, JobRef, Listing
+from adapters.model.native import SchedulerKind
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.settings import Table
+from adapters.model.spec import Action, JobAction, JobSpec, Target
+from adapters.schedulers.protocol import Capability, Run, Scheduler, Site, SubmitPlan, SubmitReply, Verdict
+from adapters.schedulers.slurm import actions, ids, inventory, marks, paths, sbatch, squeue, verdicts
+from adapters.schedulers.slurm.client import Client, Release, SlurmOptions, check
+from adapters.schedulers.slurm.native import NATIVE
+from adapters.schedulers.slurm.sacct import USER_NAME, Accounting
+from adapters.schedulers.slurm.site import Configuration, read_configuration, read_release
+
+_FROM_ACCOUNTING = frozenset({Capability.HISTORY, Capability.ACCOUNTS})
+
+
+class Slurm(Scheduler):
+    kind = SchedulerKind.SLURM
+    title = "Slurm"
+    native = NATIVE
+    options_table = SlurmOptions
+    commands = ("squeue", "sacct", "sbatch", "scancel", "scontrol", "sacctmgr")
+    # With TZ unset, glibc looks at /etc/localtime for every time printed, which triples their cost.
+    environment = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0", "LC_ALL": "C"}
+    unset = ("SQUEUE_*", "SACCT_*", "SBATCH_*", "SCANCEL_*", "SCONTROL_*", "SLURM_CLUSTERS")
+    id_examples = "12, 12_7 or 12+1"
+
+    def __init__(self, options: Table) -> None:
+        super().__init__(options)
+        self._cluster = options.cluster if isinstance(options, SlurmOptions) else None
+        self._release: Release | None = None
+        self._configuration = Configuration()
+
+    # ------------------------------------------------------------ reading
+
+    async def detect(self, run: Run) -> bool:
+        try:
+            reply = await run("squeue", "--version")
+        except ProblemError as error:
+            if error.problem.code is ProblemCode.COMMAND_FAILED:
+                return False
+            raise
+        # Before 23.02, squeue reads slurm.conf even for this, and fails in its own words where that is missing.
+        return read_release(reply.text) is not None or "squeue: fatal:" in reply.error_text
+
+    async def probe(self, run: Run, account: str) -> Site:
+        configuration = read_configuration(await self._show(run, "show", "config"))
+        self._release = read_release((await run("squeue", "--version")).text)
+        self._configuration = configuration
+        capabilities = frozenset(Capability) - (frozenset() if configuration.has_accounting else _FROM_ACCOUNTING)
+        hides = configuration.has_private_jobs and not await self._is_operator(run, account)
+        return Site(configuration.version, capabilities, hides)
+
+    def parse_id(self, text: str) -> JobRef | None:
+        return ids.parse_id(text)
+
+    def names(self, ref: JobRef, job: Job) -> bool:
+        return ids.names(ref, job)
+
+    def task_id_template(self, array_id: str) -> str:
+        return ids.task_template(array_id)
+
+    async def list_jobs(self, run: Run) -> Listing:
+        return await squeue.list_jobs(self._client(run))
+
+    async def find_jobs(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        return await squeue.find_jobs(self._client(run), dict.fromkeys(ref.number for ref in refs))
+
+    async def find_finished(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        return await self._accounting(run).find(dict.fromkeys(ref.number for ref in refs))
+
+    async def history(self, run: Run, since: float, until: float, owners: Sequence[str] | None) -> Listing:
+        return await self._accounting(run).history(since, until, owners)
+
+    def expand_path(self, pattern: str, job: Job) -> str | None:
+        return paths.expand(pattern, job)
+
+    # ------------------------------------------------------------ submitting
+
+    def submit_options(self) -> frozenset[str]:
+        return sbatch.OPTIONS
+
+    def plan_submit(self, spec: JobSpec, marker: str) -> SubmitPlan:
+        return sbatch.plan(spec, marker, self._cluster, self._configuration.cluster_name)
+
+    def read_submit_reply(self, reply: Reply, spec: JobSpec | None) -> SubmitReply:
+        return verdicts.read_submit_reply(reply)
+
+    async def find_marked(self, run: Run, marker: str, owner: str, since: float) -> str | None:
+        accounting = self._accounting(run) if self._configuration.has_accounting else None
+        return await marks.find_marked(self._client(run), accounting, marker, owner, since)
+
+    async def test_submit(self, run: Run, plan: SubmitPlan) -> Verdict:
+        return verdicts.read_test_reply(await run(plan.argv[0], "--test-only", *plan.argv[1:], stdin=plan.script))
+
+    # ------------------------------------------------------------ acting
+
+    def allows(self, action: JobAction, job: Job) -> bool:
+        if action is JobAction.UPDATE:
+            return job.state in WAITING or job.state in STARTED
+        if action is JobAction.REQUEUE and job.state in STARTED and job.record is not None:
+            return "0" not in (job.record.get("Requeue"), job.record.get("BatchFlag"))
+        return super().allows(action, job)
+
+    async def act(self, run: Run, action: Action, targets: Sequence[Target]) -> Mapping[str, Problem]:
+        return await actions.act(self._client(run), action, targets)
+
+    # ------------------------------------------------------------ inventory
+
+    async def queues(self, run: Run) -> list[Queue]:
+        return inventory.read_queues(await self._show(run, "--oneliner", "show", "partitions"))
+
+    async def compute_nodes(self, run: Run) -> list[ComputeNode]:
+        text = await self._show(run, "--oneliner", "--details", "show", "nodes")
+        return await asyncio.to_thread(inventory.read_nodes, text)
+
+    async def accounts(self, run: Run, user: str) -> list[Account]:
+        if not USER_NAME.fullmatch(user):
+            return []
+        where = (f"user={user}", f"cluster={self._configuration.cluster_name}")
+        return inventory.read_accounts(await _show_database(run, "associations", *where, "format=Account,QOS"))
+
+    def _client(self, run: Run) -> Client:
+        return Client(run, self._cluster, self._release)
+
+    def _accounting(self, run: Run) -> Accounting:
+        return Accounting(self._client(run), counts_gpus=self._configuration.counts_gpus)
+
+    async def _show(self, run: Run, *arguments: str) -> str:
+        reply = await self._client(run)("scontrol", *arguments)
+        check("scontrol", reply, answered=b"=" in reply.stdout)
+        return reply.text
+
+    async def _is_operator(self, run: Run, account: str) -> bool:
+        if account in ("root", self._configuration.slurm_user):
+            return True
+        if not self._configuration.has_accounting or not USER_NAME.fullmatch(account):
+            return False
+        level = await _show_database(run, "users", f"name={account}", "format=AdminLevel")
+        return level.strip() in ("Operator", "Administrator")
+
+
+async def _show_database(run: Run, *arguments: str) -> str:
+    reply = await run("sacctmgr", "--noheader", "--parsable2", "show", *arguments)
+    check("sacctmgr", reply, answered=bool(reply.stdout))
+    return reply.text
