@@ -1,0 +1,40 @@
+"""Finds the viewer behind an `Authorization` value."""
+
+from adapters.model.viewer import Viewer
+from gateway.auth.oidc import OidcVerifier
+from gateway.auth.startup import LOGIN_VIEWER, StartupToken
+from gateway.auth.tokens import digest
+from gateway.refusals import unauthenticated
+from gateway.settings.auth import AuthSettings, TokenSettings
+
+
+def _viewer(token: TokenSettings) -> Viewer:
+    identity = f"user:{token.user}" if token.user and not token.name else f"token:{token.name or token.sha256[:12]}"
+    return Viewer(identity, token.user, frozenset(token.scopes))
+
+
+class Authenticator:
+    def __init__(self, settings: AuthSettings | None, startup_token: StartupToken | None) -> None:
+        # Looked up by digest, so the time that a look-up takes says nothing of any token.
+        self._viewers = {token.sha256: _viewer(token) for token in settings.tokens} if settings else {}
+        if startup_token:
+            self._viewers[digest(startup_token.secret)] = LOGIN_VIEWER
+        self._oidc = OidcVerifier(settings.oidc) if settings and settings.oidc else None
+
+    async def keep_keys_fresh(self) -> None:
+        if self._oidc:
+            await self._oidc.provider.keep_fresh()
+
+    async def viewer(self, authorization: str) -> Viewer:
+        """Raises a Refusal."""
+        scheme, _, token = authorization.strip().partition(" ")
+        token = token.strip()
+        if scheme.lower() != "bearer" or not token:
+            raise unauthenticated("There is no token. Send one as `Authorization: Bearer TOKEN`.")
+        if viewer := self._viewers.get(fingerprint := digest(token)):
+            return viewer
+        if self._oidc and token.count(".") == 2:
+            return await self._oidc.viewer(token, fingerprint)
+        raise unauthenticated(
+            "The token is not known. Use the one in the link printed at this start-up, or one from the administrator."
+        )

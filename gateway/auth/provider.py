@@ -1,0 +1,150 @@
+"""An OpenID Connect provider's signing keys: discovered, cached, and kept while it is down."""
+
+import asyncio
+import logging
+import math
+import ssl
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import jwt
+import orjson
+
+from gateway.addresses import is_loopback, is_private_channel
+from gateway.errors import StartupError
+from gateway.settings.auth import OidcSettings
+
+log = logging.getLogger(__name__)
+
+FETCH_SECONDS = 5
+RETRY_SECONDS = 5
+MAX_DOCUMENT_BYTES = 1 << 20
+MIN_RSA_BITS = 2048  # RFC 7518, section 3.3
+
+_KINDS_OF_KEY = {
+    "ES256": {("EC", "P-256")},
+    "ES384": {("EC", "P-384")},
+    "ES512": {("EC", "P-521")},
+    "EdDSA": {("OKP", "Ed25519"), ("OKP", "Ed448")},
+}
+_RSA = {("RSA", None)}
+
+
+@dataclass(frozen=True)
+class SigningKey:
+    id: object
+    algorithm: str
+    public_key: Any
+
+
+class Provider:
+    def __init__(self, settings: OidcSettings) -> None:
+        self.keys: list[SigningKey] = []
+        """Replaced, never changed, and only when the provider's keys are different."""
+        self.is_reachable = False
+        self._settings = settings
+        self._published: object = None
+        self._reading: asyncio.Task[None] | None = None
+        self._asked_at = -math.inf
+        try:
+            self._tls = ssl.create_default_context(cafile=settings.ca_file)
+        except OSError as error:
+            raise StartupError(
+                f"auth.oidc.ca_file: {settings.ca_file} cannot be used: {error.strerror}. Name a PEM file."
+            ) from None
+
+    async def keep_fresh(self) -> None:
+        period = self._settings.keys_refresh_seconds
+        while True:
+            await self._read_once()
+            await asyncio.sleep(period if self.is_reachable else min(period, RETRY_SECONDS))
+
+    async def look_for_new_keys(self) -> None:
+        """Anyone can send a token that no key signed, so this reaches the provider only now and then."""
+        if self._reading and not self._reading.done():
+            await asyncio.shield(self._reading)
+        elif time.monotonic() - self._asked_at >= RETRY_SECONDS:
+            self._asked_at = time.monotonic()
+            await self._read_once()
+
+    async def _read_once(self) -> None:
+        if not self._reading or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        await asyncio.shield(self._reading)
+
+    async def _read(self) -> None:
+        try:
+            async with asyncio.timeout(FETCH_SECONDS):
+                published = await self._fetch_keys()
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError) as error:
+            self.is_reachable = False
+            log.warning(
+                "The keys of %s could not be read: %s. %d cached keys stay in use. Check issuer under [auth.oidc].",
+                self._settings.issuer,
+                str(error) or f"no answer in {FETCH_SECONDS} s",
+                len(self.keys),
+            )
+            return
+        self.is_reachable = True
+        if published != self._published:
+            self._published = published
+            self.keys = [key for each in published for name in self._settings.algorithms if (key := _key(each, name))]
+            if self.keys:
+                log.info("Read the signing keys of %s.", self._settings.issuer)
+            else:
+                log.warning("%s has no usable key. Check algorithms under [auth.oidc].", self._settings.issuer)
+
+    async def _fetch_keys(self) -> list[Any]:
+        issuer = self._settings.issuer
+        by_proxy = not is_loopback(httpx.URL(issuer).host)
+        async with httpx.AsyncClient(verify=self._tls, trust_env=by_proxy, timeout=None) as client:
+            # OpenID Connect Discovery 1.0, sections 4.1 and 4.3.
+            metadata = await _fetch(client, f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+            if metadata.get("issuer") != issuer:
+                raise ValueError(f"it calls itself {metadata.get('issuer')!r:.200}, and the two must be identical")
+            location = metadata.get("jwks_uri")
+            if not isinstance(location, str) or not is_private_channel(location):
+                raise ValueError("its jwks_uri is missing, or is not https")
+            published = (await _fetch(client, location)).get("keys")
+        if not isinstance(published, list):
+            raise ValueError("its key set has no list of keys")
+        return published
+
+
+async def _fetch(client: httpx.AsyncClient, url: str) -> dict[str, Any]:
+    body = bytearray()
+    async with client.stream("GET", url, headers={"accept-encoding": "identity"}) as response:
+        if response.status_code != httpx.codes.OK:
+            raise ValueError(f"{url} answered {response.status_code}")
+        async for piece in response.aiter_raw():
+            body += piece
+            if len(body) > MAX_DOCUMENT_BYTES:
+                raise ValueError(f"{url} answered with over {MAX_DOCUMENT_BYTES} bytes")
+    try:
+        document = orjson.loads(body)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise ValueError(f"{url} did not answer with a JSON object")
+    return document
+
+
+def _key(published: Any, algorithm: str) -> SigningKey | None:
+    """None for a key that is not meant for this algorithm's signatures, or is not understood (RFC 7517, section 5)."""
+    try:
+        if (
+            (published.get("kty"), published.get("crv")) not in _KINDS_OF_KEY.get(algorithm, _RSA)
+            or published.get("alg", algorithm) != algorithm
+            or published.get("use", "sig") != "sig"
+            or "verify" not in published.get("key_ops", ["verify"])
+            or "d" in published
+        ):
+            return None
+        public_key = jwt.PyJWK(published, algorithm).key
+    except (jwt.PyJWTError, AttributeError, KeyError, TypeError, ValueError):
+        return None
+    if published["kty"] == "RSA" and public_key.key_size < MIN_RSA_BITS:
+        return None
+    return SigningKey(published.get("kid"), algorithm, public_key)

@@ -1,0 +1,1 @@
+"""`/graphql`: over plain HTTP, server-sent events and WebSockets."""

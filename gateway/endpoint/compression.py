@@ -1,0 +1,24 @@
+"""Gzips big replies, off the event loop."""
+
+import asyncio
+import gzip
+from concurrent.futures import ThreadPoolExecutor
+
+from gateway.addresses import is_loopback
+from gateway.endpoint.negotiation import takes_gzip
+
+# A smaller reply fits in TCP's first flight of packets, so it would arrive no sooner.
+MIN_BYTES = 14_000
+# Lists of jobs repeat themselves so much that the fastest level gets most of the gain.
+LEVEL = 1
+
+# Its own threads, so that a reply never queues behind a cluster's slow work. zlib lets go of the GIL.
+_threads = ThreadPoolExecutor(max_workers=2, thread_name_prefix="gzip")
+
+
+def pays(mode: str, client: str, accept_encoding: bytes) -> bool:
+    return mode != "never" and takes_gzip(accept_encoding) and (mode == "always" or not is_loopback(client))
+
+
+async def compress(body: bytes) -> bytes:
+    return await asyncio.get_running_loop().run_in_executor(_threads, gzip.compress, body, LEVEL)

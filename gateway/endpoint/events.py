@@ -1,0 +1,75 @@
+"""Server-sent events, as in the "distinct connections" mode of the graphql-sse protocol."""
+
+import asyncio
+
+import orjson
+from starlette.types import Receive, Send
+
+from adapters.model.viewer import Viewer
+from gateway.auth.oidc import EXPIRED
+from gateway.endpoint.exchange import Exchange, entries, seconds_left
+from gateway.endpoint.payload import Parameters
+from gateway.refusals import unauthenticated
+
+# Proxies close a connection that has been silent for a minute or so, and only a write finds a client that vanished.
+HEARTBEAT_SECONDS = 12
+
+_HEARTBEAT = b":\n\n"
+_NEXT = b"event: next\ndata: "
+_BETWEEN = b"\n\n" + _NEXT
+_COMPLETE = b"event: complete\ndata:\n\n"
+_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
+
+
+def _events(results: list[bytes]) -> bytes:
+    return b"".join((_NEXT, _BETWEEN.join(results), b"\n\n")) if results else b""
+
+
+class EventStream:
+    def __init__(self, exchange: Exchange, receive: Receive, send: Send) -> None:
+        self._exchange, self._receive, self._send = exchange, receive, send
+
+    async def run(
+        self, parameters: Parameters, viewer: Viewer, headers: list[tuple[bytes, bytes]], stopping: asyncio.Event
+    ) -> None:
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers + _HEADERS})
+        try:
+            operation = self._exchange.prepare(parameters)
+            work = asyncio.create_task(self._exchange.relay(operation, parameters, viewer, self._write))
+            if operation.kind == "subscription":
+                is_whole = await self._follow(work, viewer, stopping)
+            else:
+                await work
+                is_whole = True
+            # Without `complete`, a client knows that there was more, and connects again.
+            ending = _COMPLETE if is_whole else b""
+        except Exception as error:
+            ending = _events([orjson.dumps({"errors": entries(self._exchange.fail(error))})]) + _COMPLETE
+        await self._send({"type": "http.response.body", "body": ending})
+
+    async def _follow(self, work: asyncio.Task[None], viewer: Viewer, stopping: asyncio.Event) -> bool:
+        """Whether the subscription reached its own end."""
+        tasks = [work, *map(asyncio.create_task, (self._beat(), self._hang_up(), stopping.wait()))]
+        try:
+            done, _ = await asyncio.wait(tasks, timeout=seconds_left(viewer), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        if not done:
+            raise unauthenticated(EXPIRED)
+        if work in done:
+            work.result()
+        return work in done
+
+    async def _write(self, results: list[bytes]) -> None:
+        await self._send({"type": "http.response.body", "body": _events(results), "more_body": True})
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            await self._send({"type": "http.response.body", "body": _HEARTBEAT, "more_body": True})
+
+    async def _hang_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass

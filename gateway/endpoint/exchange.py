@@ -1,0 +1,129 @@
+"""One operation from arrival to its line in the log, whichever way it came."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+from starlette.types import Scope
+
+from adapters.model.problem import ProblemError
+from adapters.model.viewer import Viewer
+from gateway.auth.authenticator import Authenticator
+from gateway.endpoint.payload import Parameters
+from gateway.logs import begin_request
+from gateway.metrics import Metrics
+from gateway.quotas import RequestRate, Slots
+from gateway.refusals import Refusal, internal
+from gateway.settings import Settings
+from schema.errors import error_entry
+from schema.service import Operation, RequestError, Service
+
+log = logging.getLogger("gateway.requests")
+
+SLOW_SECONDS = 2
+NAME_LOGGED_CHARACTERS = 100
+
+Write = Callable[[list[bytes]], Awaitable[None]]
+"""Sends a batch of JSON results."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What all requests share."""
+
+    settings: Settings
+    service: Service
+    authenticator: Authenticator
+    rate: RequestRate
+    subscriptions: Slots
+    sockets: Slots
+    metrics: Metrics
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the gateway stops taking requests: streams end."""
+
+
+def client_host(scope: Scope) -> str:
+    client = scope.get("client")
+    return client[0] if client else ""
+
+
+def seconds_left(viewer: Viewer) -> float | None:
+    return None if viewer.expires_at is None else max(0, viewer.expires_at - time.time())
+
+
+def entries(failure: RequestError | ProblemError) -> list[dict[str, Any]]:
+    """The response's `errors`."""
+    return failure.errors if isinstance(failure, RequestError) else [error_entry(failure.problem)]
+
+
+class Exchange:
+    __slots__ = ("_backend", "_began", "_client", "_failure", "id", "operation", "transport", "viewer")
+
+    def __init__(self, backend: Backend, transport: str, client: str, offered_id: str = "") -> None:
+        self.id = begin_request(offered_id)
+        self.transport = transport
+        self.viewer: Viewer | None = None
+        self.operation: Operation | None = None
+        self._backend = backend
+        self._client = client
+        self._began = time.monotonic()
+        self._failure: RequestError | Refusal | None = None
+
+    def prepare(self, parameters: Parameters) -> Operation:
+        self.operation = self._backend.service.prepare(parameters.query, parameters.operation_name)
+        return self.operation
+
+    async def relay(self, operation: Operation, parameters: Parameters, viewer: Viewer, write: Write) -> None:
+        """Writes every result of an operation of any kind."""
+        service = self._backend.service
+        if operation.kind != "subscription":
+            await write([await service.execute(operation, parameters.variables, viewer, self.id)])
+            return
+        async with aclosing(service.subscribe(operation, parameters.variables, viewer, self.id)) as batches:
+            async for batch in batches:
+                await write(batch)
+
+    def fail(self, error: Exception) -> RequestError | Refusal:
+        """Notes the error, and returns what the client may be told of it."""
+        if isinstance(error, RequestError | Refusal):
+            self._failure = error
+        else:
+            log.error("A request failed unexpectedly.", exc_info=error)
+            self._failure = internal(self.id)
+        return self._failure
+
+    def finish(self) -> None:
+        seconds = time.monotonic() - self._began
+        kind = self.operation.kind if self.operation else "unknown"
+        # The traceback leads back to this exchange, and would keep the request's body until a collection.
+        failure, self._failure = self._failure, None
+        if failure is None:
+            result = "ok"
+            is_notable = kind == "mutation" or (kind == "query" and seconds > SLOW_SECONDS)
+        elif isinstance(failure, Refusal):
+            result = failure.problem.code.value.lower()
+            # A client in a tight loop must not fill the disk too.
+            is_notable = failure.status is not HTTPStatus.TOO_MANY_REQUESTS
+        else:
+            result, is_notable = failure.code.value.lower(), True
+        self._backend.metrics.count_request(self.transport, kind, result, seconds)
+        level = logging.INFO if is_notable else logging.DEBUG
+        if log.isEnabledFor(level):
+            name = self.operation.name if self.operation else None
+            fields = {
+                "viewer": self.viewer.identity if self.viewer else None,
+                "client": self._client,
+                "transport": self.transport,
+                "operation": kind,
+                "name": name[:NAME_LOGGED_CHARACTERS] if name else None,
+                "result": result,
+                # Not a RequestError's text, which quotes the query and its variables.
+                "reason": failure.problem.message if isinstance(failure, Refusal) else None,
+                "seconds": round(seconds, 4),
+            }
+            log.log(level, "Request refused." if failure else "Request answered.", extra={"fields": fields})

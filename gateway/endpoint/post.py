@@ -1,0 +1,86 @@
+"""`POST /graphql`, after the GraphQL-over-HTTP specification. It speaks ASGI directly: this is the hot path."""
+
+from http import HTTPStatus
+
+import orjson
+from starlette.types import Receive, Scope, Send
+
+from gateway.endpoint import compression
+from gateway.endpoint.events import EventStream
+from gateway.endpoint.exchange import Backend, Exchange, client_host, entries
+from gateway.endpoint.negotiation import GRAPHQL_RESPONSE, JSON, accepted, check_content
+from gateway.endpoint.payload import read_json, read_parameters
+from gateway.refusals import Refusal, malformed, past_limit
+
+
+async def answer_post(backend: Backend, scope: Scope, receive: Receive, send: Send) -> None:
+    headers: dict[bytes, bytes] = dict(scope["headers"])
+    client = client_host(scope)
+    exchange = Exchange(backend, "http", client, headers.get(b"x-request-id", b"").decode("latin-1"))
+    accept = accepted(headers.get(b"accept", b""))
+    media_type = accept.single or JSON
+    status = 200
+    reply_headers = [(b"x-request-id", exchange.id.encode()), (b"cache-control", b"no-store")]
+    try:
+        # Before the body is read, so that a stranger cannot make the gateway hold or parse one.
+        authorization = headers.get(b"authorization", b"").decode("latin-1")
+        exchange.viewer = viewer = await backend.authenticator.viewer(authorization)
+        await backend.rate.admit(viewer)
+        check_content(headers.get(b"content-type", b""), headers.get(b"content-encoding", b""))
+        if not accept.single and not accept.stream:
+            message = "Accept names no form that the gateway sends. Use application/json or text/event-stream."
+            raise malformed(message, HTTPStatus.NOT_ACCEPTABLE)
+        limits = backend.settings.limits
+        request = await _read_body(receive, int(headers.get(b"content-length", 0)), limits.max_body_bytes)
+        parameters = read_parameters(read_json(request, limits))
+        del request
+        operation = exchange.prepare(parameters) if accept.single else None
+        if operation is None or operation.kind == "subscription":
+            if not accept.stream:
+                message = "A subscription needs a stream. Send `Accept: text/event-stream`, or use a WebSocket."
+                raise malformed(message, HTTPStatus.NOT_ACCEPTABLE)
+            exchange.transport = "sse"
+            with backend.subscriptions.hold(viewer):
+                await EventStream(exchange, receive, send).run(parameters, viewer, reply_headers, backend.stopping)
+            return
+        body = await backend.service.execute(operation, parameters.variables, viewer, exchange.id)
+    except Exception as error:
+        failure = exchange.fail(error)
+        body = orjson.dumps({"errors": entries(failure)})
+        if isinstance(failure, Refusal):
+            status = failure.status.value
+            reply_headers += refusal_headers(failure, had_token=b"authorization" in headers)
+        elif media_type == GRAPHQL_RESPONSE:
+            status = 400
+        del failure
+    finally:
+        exchange.finish()
+    if len(body) >= compression.MIN_BYTES:
+        reply_headers.append((b"vary", b"accept-encoding"))
+        if compression.pays(backend.settings.server.compression, client, headers.get(b"accept-encoding", b"")):
+            body = await compression.compress(body)
+            reply_headers.append((b"content-encoding", b"gzip"))
+    reply_headers += ((b"content-type", media_type + b"; charset=utf-8"), (b"content-length", b"%d" % len(body)))
+    await send({"type": "http.response.start", "status": status, "headers": reply_headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+def refusal_headers(refusal: Refusal, *, had_token: bool) -> list[tuple[bytes, bytes]]:
+    if refusal.status is HTTPStatus.UNAUTHORIZED:
+        # RFC 6750, section 3.1: a request with no token gets no error code.
+        return [(b"www-authenticate", b'Bearer realm="hpcql"' + (b', error="invalid_token"' if had_token else b""))]
+    wait = refusal.problem.retry_after_seconds
+    return [] if wait is None else [(b"retry-after", b"%d" % wait)]
+
+
+async def _read_body(receive: Receive, declared_bytes: int, max_bytes: int) -> bytes:
+    body = bytearray()
+    while max(declared_bytes, len(body)) <= max_bytes:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise malformed("The connection ended before the request did.")
+        body += message["body"]
+        if not message["more_body"] and len(body) <= max_bytes:
+            return bytes(body)
+    what = f"The request is over {max_bytes} bytes"
+    raise past_limit(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, what, "max_body_bytes", "Send less at once")

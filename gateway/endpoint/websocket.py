@@ -1,0 +1,168 @@
+"""The graphql-transport-ws protocol, once a socket is open."""
+
+import asyncio
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any
+
+import orjson
+from starlette.types import Message, Receive, Send
+
+from adapters.model.viewer import Viewer
+from gateway.auth.oidc import EXPIRED
+from gateway.connections import SEND_TEXTS, TRUST
+from gateway.endpoint.exchange import Backend, Exchange, entries, seconds_left
+from gateway.endpoint.payload import Parameters, read_json, read_parameters
+from gateway.refusals import Refusal
+from gateway.settings.tables import Limits
+
+MAX_REASON_BYTES = 123  # RFC 6455, section 5.5
+MAX_ID_CHARACTERS = 256
+REFUSALS_WAITING = 100
+
+
+class Close(IntEnum):
+    NORMAL = 1000
+    RESTARTING = 1012
+    TRY_AGAIN_LATER = 1013
+    BAD_REQUEST = 4400
+    UNAUTHORIZED = 4401
+    FORBIDDEN = 4403
+    INITIALISATION_TIMEOUT = 4408
+    DUPLICATE_ID = 4409
+    INITIALISED_TWICE = 4429
+
+
+class Closing(Exception):
+    def __init__(self, code: Close, reason: str = "") -> None:
+        self.code, self.reason = code, reason
+
+
+class Socket:
+    """The protocol's messages. What is written after the client has gone is dropped."""
+
+    def __init__(self, receive: Receive, send: Send, limits: Limits) -> None:
+        self._receive, self._send, self._limits = receive, send, limits
+
+    async def read(self) -> dict[str, Any]:
+        """The next message that is not a ping or a pong. Raises Closing."""
+        while True:
+            event = await self._receive()
+            if event["type"] == "websocket.disconnect":
+                raise Closing(Close.NORMAL)
+            try:
+                message = read_json(event.get("bytes") or (event.get("text") or "").encode(), self._limits)
+            except Refusal as refusal:
+                raise Closing(Close.BAD_REQUEST, refusal.problem.message) from None
+            if not isinstance(message, dict) or not isinstance(message.get("type"), str):
+                raise Closing(Close.BAD_REQUEST, "A message must be a JSON object with a type.")
+            if message["type"] == "ping":
+                await self.write([b'{"type":"pong"}'])
+            elif message["type"] != "pong":
+                return message
+
+    async def acknowledge(self) -> None:
+        await self._offer({"type": TRUST})
+        await self.write([b'{"type":"connection_ack"}'])
+
+    async def write(self, messages: list[bytes]) -> None:
+        await self._offer({"type": SEND_TEXTS, "texts": messages})
+
+    async def close(self, code: Close, reason: str) -> None:
+        reason = reason.encode()[:MAX_REASON_BYTES].decode(errors="ignore")
+        await self._offer({"type": "websocket.close", "code": code.value, "reason": reason})
+
+    async def _offer(self, message: Message) -> None:
+        with suppress(OSError):
+            await self._send(message)
+
+
+class Session:
+    """A socket that has signed in, and the operations running on it."""
+
+    def __init__(self, backend: Backend, socket: Socket, viewer: Viewer, client: str) -> None:
+        self._backend, self._socket, self._viewer, self._client = backend, socket, viewer, client
+        self._wanted: dict[str, asyncio.Task[None]] = {}
+        """The operations whose results the client is waiting for, by id."""
+        self._running: set[asyncio.Task[None]] = set()
+        self._mutations: set[asyncio.Task[Any] | None] = set()
+        """These are never cancelled: a client's leaving must not cut a submission in half."""
+
+    async def run(self) -> None:
+        """Ends by raising Closing, once all that the socket held is free."""
+        await self._socket.acknowledge()
+        listening = asyncio.create_task(self._listen())
+        stopping = asyncio.create_task(self._backend.stopping.wait())
+        try:
+            done, _ = await asyncio.wait(
+                (listening, stopping), timeout=seconds_left(self._viewer), return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            tasks = {listening, stopping, *self._running}
+            for task in tasks - self._mutations:
+                task.cancel()
+            await asyncio.wait(tasks)
+        if listening in done:
+            raise Closing(*listening.result())
+        raise Closing(Close.RESTARTING, "The gateway is stopping.") if done else Closing(Close.FORBIDDEN, EXPIRED)
+
+    async def _listen(self) -> tuple[Close, str]:
+        try:
+            while True:
+                self._handle(await self._socket.read())
+                # A burst of messages is read without a pause: give other clients their turn.
+                await asyncio.sleep(0)
+        except Closing as closing:
+            return closing.code, closing.reason
+        except Refusal as refusal:
+            return Close.BAD_REQUEST, refusal.problem.message
+
+    def _handle(self, message: dict[str, Any]) -> None:
+        kind, operation_id = message["type"], message.get("id")
+        if kind == "connection_init":
+            raise Closing(Close.INITIALISED_TWICE, "Too many initialisation requests")
+        if kind not in ("subscribe", "complete"):
+            raise Closing(Close.BAD_REQUEST, "A message's type must be subscribe, complete, ping or pong.")
+        if not isinstance(operation_id, str) or not 0 < len(operation_id) <= MAX_ID_CHARACTERS:
+            raise Closing(Close.BAD_REQUEST, f"A message's id must be text of 1 to {MAX_ID_CHARACTERS} characters.")
+        if kind == "complete":
+            if (task := self._wanted.pop(operation_id, None)) and task not in self._mutations:
+                task.cancel()
+            return
+        if operation_id in self._wanted:
+            raise Closing(Close.DUPLICATE_ID, f"Subscriber for {operation_id} already exists")
+        # Refusals too wait for a client that does not read, and must not pile up.
+        if len(self._running) > self._backend.settings.limits.max_subscriptions + REFUSALS_WAITING:
+            raise Closing(Close.TRY_AGAIN_LATER, "Too many operations are waiting. See max_subscriptions.")
+        task = asyncio.create_task(self._operate(operation_id, read_parameters(message.get("payload"))))
+        self._wanted[operation_id] = task
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    async def _operate(self, operation_id: str, parameters: Parameters) -> None:
+        task = asyncio.current_task()
+        start = b'{"id":%b,"type":' % orjson.dumps(operation_id)
+        next_start = start + b'"next","payload":'
+
+        async def write(results: list[bytes]) -> None:
+            if self._wanted.get(operation_id) is task:
+                await self._socket.write([next_start + result + b"}" for result in results])
+
+        exchange = Exchange(self._backend, "websocket", self._client)
+        exchange.viewer = self._viewer
+        try:
+            await self._backend.rate.admit(self._viewer)
+            operation = exchange.prepare(parameters)
+            if operation.kind == "mutation":
+                self._mutations.add(task)
+            with self._backend.subscriptions.hold(self._viewer):
+                await exchange.relay(operation, parameters, self._viewer, write)
+            ending = start + b'"complete"}'
+        except Exception as error:
+            ending = start + b'"error","payload":%b}' % orjson.dumps(entries(exchange.fail(error)))
+        finally:
+            exchange.finish()
+        if self._wanted.get(operation_id) is task:
+            del self._wanted[operation_id]
+            await self._socket.write([ending])
+        self._mutations.discard(task)

@@ -1,0 +1,95 @@
+"""Log lines: text for a terminal, JSON for everything else. One record is always one line, but for a traceback."""
+
+import itertools
+import json
+import logging
+import os
+import re
+import secrets
+import sys
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+current_request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+_OFFERED_ID = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
+_PROCESS = secrets.token_hex(4)
+_numbers = itertools.count(1)
+
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
+_COLOURS = {"DEBUG": 2, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
+# These narrate every connection, uvicorn's with its headers; the gateway reports their failures in its own words.
+_LIBRARY_LEVELS = {"uvicorn": logging.WARNING, "uvicorn.error": logging.WARNING, "paramiko": logging.CRITICAL}
+_OUR_LOGGERS = ("gateway", "schema", "adapters")
+
+
+def begin_request(offered_id: str = "") -> str:
+    """Gives the running task's log lines an id: the client's or its proxy's, if that is harmless."""
+    request_id = offered_id if offered_id and _OFFERED_ID.fullmatch(offered_id) else f"{_PROCESS}-{next(_numbers):x}"
+    current_request_id.set(request_id)
+    return request_id
+
+
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
+    fields = {"request_id": current_request_id.get(), **getattr(record, "fields", {})}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(r"\1***@", text)
+
+
+def _printable(text: str) -> str:
+    """A job's name must not start a line of its own, nor steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _without_passwords(record.getMessage()),
+        }
+        entry |= {name: value for name, value in _fields(record).items() if name not in entry}
+        if record.exc_info:
+            entry["exception"] = _without_passwords(self.formatException(record.exc_info))
+        # Not orjson, which refuses the lone surrogates that stand for bytes that are not UTF-8.
+        return json.dumps(entry, default=str)
+
+
+class TextFormatter(logging.Formatter):
+    def __init__(self, *, colour: bool) -> None:
+        super().__init__()
+        self._colour = colour
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.lower():7}"
+        if self._colour:
+            level = f"\x1b[{_COLOURS.get(record.levelname, 0)}m{level}\x1b[0m"
+        words = [_without_passwords(record.getMessage())]
+        for name, value in _fields(record).items():
+            is_word = isinstance(value, str) and re.fullmatch(r"[\w.:@/+-]+", value)
+            words.append(f"{name}={value if is_word else json.dumps(value, default=str, ensure_ascii=False)}")
+        lines = [f"{self.formatTime(record, '%H:%M:%S')} {level} {_printable(' '.join(words))}"]
+        if record.exc_info:
+            traceback = _without_passwords(self.formatException(record.exc_info))
+            lines += (f"    {_printable(line)}" for line in traceback.split("\n"))
+        return "\n".join(lines)
+
+
+def configure_logs(level: str, style: str) -> None:
+    on_terminal = sys.stderr.isatty()
+    as_text = style == "text" or (style == "auto" and on_terminal)
+    colour = on_terminal and not os.environ.get("NO_COLOR")
+    handler = logging.StreamHandler()
+    handler.setFormatter(TextFormatter(colour=colour) if as_text else JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for name in _OUR_LOGGERS:
+        logging.getLogger(name).setLevel(level.upper())
+    logging.getLogger("hpcql.audit").setLevel(logging.INFO)
+    for name, library_level in _LIBRARY_LEVELS.items():
+        logging.getLogger(name).setLevel(library_level)

@@ -1,0 +1,78 @@
+"""What `/metrics` reports. No label's value comes from a user or a request's text."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from adapters.cluster.fleet import Fleet
+from adapters.model.job import JobState
+
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        requests = Counter(
+            "hpcql_requests", "GraphQL requests.", ["transport", "operation", "result"], registry=registry
+        )
+        durations = Histogram(
+            "hpcql_request_seconds", "Time to answer.", ["operation"], buckets=BUCKETS, registry=registry
+        )
+        # Finding a label's series takes longer than counting in it.
+        self._requests, self._durations = cache(requests.labels), cache(durations.labels)
+        self._commands = Counter(
+            "hpcql_commands", "Commands run on clusters.", ["cluster", "command", "result"], registry=registry
+        )
+        self._command_durations = Histogram(
+            "hpcql_command_seconds", "Time that commands took.", ["cluster"], buckets=BUCKETS, registry=registry
+        )
+        self.sockets = Gauge("hpcql_websockets", "Open WebSockets that have signed in.", registry=registry)
+        self.subscriptions = Gauge("hpcql_subscriptions", "Operations running on streams.", registry=registry)
+
+    def watch(self, fleet: Fleet) -> None:
+        self._registry.register(_FleetCollector(fleet))
+
+    def count_request(self, transport: str, operation: str, result: str, seconds: float) -> None:
+        self._requests(transport, operation, result).inc()
+        if operation in ("query", "mutation"):
+            self._durations(operation).observe(seconds)
+
+    def count_command(self, cluster: str, command: str, result: str, seconds: float) -> None:
+        self._commands.labels(cluster, command, result.lower()).inc()
+        self._command_durations.labels(cluster).observe(seconds)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+
+class _FleetCollector(Collector):
+    """Reads what the clusters already know: a scrape runs no command."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["cluster"]
+        age = GaugeMetricFamily("hpcql_snapshot_age_seconds", "Age of the latest listing.", labels=labels)
+        hits = CounterMetricFamily("hpcql_cache_hits", "Reads answered from the cache.", labels=labels)
+        misses = CounterMetricFamily("hpcql_cache_misses", "Reads that waited for the scheduler.", labels=labels)
+        connections = GaugeMetricFamily("hpcql_connections", "Open connections to the cluster.", labels=labels)
+        subscribers = GaugeMetricFamily("hpcql_subscribers", "Subscribers to the cluster's jobs.", labels=labels)
+        jobs = GaugeMetricFamily("hpcql_jobs", "Jobs in the latest listing.", labels=[*labels, "state"])
+        for name, cluster in self._fleet.clusters.items():
+            statistics = cluster.statistics()
+            hits.add_metric([name], statistics.cache_hits)
+            misses.add_metric([name], statistics.cache_misses)
+            connections.add_metric([name], statistics.connections)
+            subscribers.add_metric([name], statistics.subscribers)
+            # With no listing yet, the counts are unknown, not zero.
+            if statistics.snapshot_age_seconds is not None:
+                age.add_metric([name], statistics.snapshot_age_seconds)
+                for state in JobState:
+                    jobs.add_metric([name, state.name.lower()], statistics.jobs_by_state.get(state, 0))
+        yield from (age, hits, misses, connections, subscribers, jobs)

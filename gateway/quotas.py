@@ -1,0 +1,54 @@
+"""Each viewer's share of the gateway."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+
+from adapters.cluster.store import Store
+from adapters.model.viewer import Viewer
+from gateway.refusals import past_limit
+from gateway.settings.tables import Limits
+
+BURST_SECONDS = 2
+RETRY_SECONDS = 5
+
+
+class RequestRate:
+    """Kept in the store, so that replicas share it."""
+
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self._store = store
+        self._per_second = limits.requests_per_second
+        self._burst = limits.request_burst or math.ceil(BURST_SECONDS * self._per_second)
+
+    async def admit(self, viewer: Viewer) -> None:
+        if wait := await self._store.take(f"requests:{viewer.identity}", self._per_second, self._burst):
+            what = f"This viewer has passed {self._per_second:g} requests a second"
+            raise past_limit(HTTPStatus.TOO_MANY_REQUESTS, what, "requests_per_second", "Slow down", math.ceil(wait))
+
+
+class Slots:
+    """Things that a viewer may hold only so many of at once."""
+
+    def __init__(self, things: str, key: str, limit: int) -> None:
+        self._things, self._key, self._limit = things, key, limit
+        self._held: Counter[str] = Counter()
+
+    def total(self) -> int:
+        return self._held.total()
+
+    @contextmanager
+    def hold(self, viewer: Viewer) -> Iterator[None]:
+        identity = viewer.identity
+        if self._held[identity] >= self._limit:
+            what = f"This viewer already has {self._limit} {self._things} open"
+            raise past_limit(HTTPStatus.TOO_MANY_REQUESTS, what, self._key, "Close one", RETRY_SECONDS)
+        self._held[identity] += 1
+        try:
+            yield
+        finally:
+            self._held[identity] -= 1
+            if not self._held[identity]:
+                del self._held[identity]

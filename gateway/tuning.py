@@ -1,0 +1,27 @@
+"""Sets the interpreter up for many small requests beside a few big parses."""
+
+import gc
+import resource
+import sys
+from contextlib import suppress
+
+# The event loop gives up the GIL at each system call, several times a request. While a thread parses a listing,
+# it waits one whole interval each time to get it back, and Python's own is 5 ms.
+SWITCH_SECONDS = 0.0005
+# A collection stops every thread. Jobs form no cycles, so walking a big snapshot again and again finds nothing:
+# young collections stay a few milliseconds long, and full ones become rare.
+COLLECTION_THRESHOLDS = (10_000, 5, 200)
+MAX_OPEN_FILES = 65_536
+
+
+def tune() -> None:
+    """Call it once the schema is built: all that exists by then is left out of every later collection."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()
+    gc.set_threshold(*COLLECTION_THRESHOLDS)
+    # The usual 1,024 is fewer than the subscribers that one viewer may have.
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_OPEN_FILES if ceiling == resource.RLIM_INFINITY else min(ceiling, MAX_OPEN_FILES)
+    if 0 <= allowed < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, ceiling))
