@@ -1,0 +1,46 @@
+"""Tells a qmaster that is down from a command that failed."""
+
+import re
+
+from adapters.model.command import Reply
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+
+_NOT_REACHED = re.compile(r"unable to send message to qmaster|unable to contact qmaster|got send error")
+# `comunication_error` is the root that `qstat -xml -j` prints, with exit code 0.
+_NOT_ANSWERED = re.compile(
+    r"commlib error|failed receiving gdi request|<comm?unication_error|cannot reach qmaster|qmaster is going down"
+)
+
+
+def never_reached_qmaster(text: str) -> bool:
+    return bool(_NOT_REACHED.search(text))
+
+
+def is_unavailable(text: str) -> bool:
+    return bool(_NOT_REACHED.search(text) or _NOT_ANSWERED.search(text))
+
+
+def unavailable(command: str, reply: Reply) -> Problem:
+    return reply.problem(
+        ProblemCode.SCHEDULER_UNAVAILABLE,
+        f"{command} got no answer from sge_qmaster, which is down or busy. Try again, or tell the site's staff.",
+    )
+
+
+def failure(command: str, reply: Reply) -> ProblemError:
+    if is_unavailable(reply.error_text):
+        return ProblemError(unavailable(command, reply))
+    remedy = "Its stderr says why."
+    if "SGE_ROOT" in reply.error_text or "cell directory" in reply.error_text:
+        remedy = "Set SGE_ROOT and SGE_CELL in the cluster's env, or source settings.sh in its setup."
+    return ProblemError(
+        reply.problem(ProblemCode.COMMAND_FAILED, f"{command} failed (exit {reply.exit_code}). {remedy}")
+    )
+
+
+def cut_short(command: str, reply: Reply) -> ProblemError:
+    """For a command that exited 0 without a whole answer."""
+    if is_unavailable(reply.error_text):
+        return ProblemError(unavailable(command, reply))
+    message = f"{command} did not print a whole XML document. Check that it is Grid Engine's own {command}."
+    return ProblemError(reply.problem(ProblemCode.UNREADABLE_OUTPUT, message))

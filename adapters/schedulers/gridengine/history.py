@@ -1,0 +1,87 @@
+"""Asks qacct, which reads its whole file for each call and takes one job number at most."""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from adapters.model.job import Listing
+from adapters.schedulers.gridengine.accounting import AccountingReader
+from adapters.schedulers.gridengine.options import GridEngineOptions
+from adapters.schedulers.gridengine.queue import RECENT_SECONDS, QueueReader
+from adapters.schedulers.protocol import Run
+
+_MOST_NUMBERS_ASKED_SINGLY = 3
+
+# Prints every record once and keeps the wanted ones on the cluster. The numbers come on stdin, and the pipe carries
+# qacct's exit status to awk, since POSIX sh has no pipefail.
+_SELECT = r"""
+{ cat; echo; "$@" </dev/null; printf '\nhpcql_exit %s\n' $?; } | awk '
+  !reading { if (NF) wanted[$1]; else reading = 1; next }
+  $1 == "hpcql_exit" { status = $2; next }
+  /^====================/ { held = ""; keep = known = 0 }
+  !known && $1 == "jobnumber" { known = 1; keep = $2 in wanted; if (keep) printf "%s", held }
+  !known { held = held $0 "\n" }
+  keep
+  END { exit status == "" ? 1 : status }'
+"""
+
+
+@dataclass(frozen=True)
+class Qacct:
+    """The options that this version has: both came with Son of Grid Engine."""
+
+    selects_by_end: bool = False
+    selects_master_tasks: bool = False
+
+    @classmethod
+    def from_help(cls, text: str) -> "Qacct":
+        return cls("[-E]" in text, "[-m]" in text)
+
+
+@dataclass(frozen=True)
+class History:
+    options: GridEngineOptions
+    queue: QueueReader
+    qacct: Qacct
+
+    @property
+    def _master_only(self) -> tuple[str, ...]:
+        return ("-m",) if self.qacct.selects_master_tasks else ()
+
+    async def of_numbers(self, run: Run, numbers: Collection[str]) -> Listing:
+        reader = AccountingReader(self.options, wanted=numbers)
+        if len(numbers) <= _MOST_NUMBERS_ASKED_SINGLY:
+            for number in sorted(numbers):
+                reader.finish(await run("qacct", *self._master_only, "-j", number, stream=reader.feed))
+        else:
+            argv = ("/bin/sh", "-c", _SELECT, "sh", run.path("qacct"), *self._master_only, "-j")
+            stdin = "".join(f"{number}\n" for number in numbers).encode()
+            reader.finish(await run(*argv, stdin=stdin, stream=reader.feed))
+        return await self._finished(run, reader)
+
+    async def of_window(self, run: Run, since: float, until: float, owners: Sequence[str] | None) -> Listing:
+        """No upper bound goes to qacct: a record after `until` may show that one before it was not the job's last."""
+        if owners is not None and not owners:
+            return Listing()
+        earliest = since if self.qacct.selects_by_end else since - self.options.longest_job_days * 86400
+        argv = [*self._master_only, *(["-E"] if self.qacct.selects_by_end else [])]
+        argv += ["-b", time.strftime("%Y%m%d%H%M.%S", time.gmtime(min(max(earliest, 86400), time.time())))]
+        if owners and len(owners) == 1 and owners[0] and not owners[0].startswith("-") and "\0" not in owners[0]:
+            argv += ["-o", owners[0]]
+        reader = AccountingReader(self.options, window=(since, until))
+        reader.finish(await run("qacct", *argv, "-j", stream=reader.feed))
+        return await self._finished(run, reader)
+
+    async def _finished(self, run: Run, reader: AccountingReader) -> Listing:
+        """A try that Grid Engine may follow with another is the end only once the job has been gone for a while."""
+        tries = await asyncio.to_thread(lambda: reader.tries)
+        doubtful = {each.job.number for each in tries if each.job and not each.is_certainly_last}
+        unsettled = await self.queue.recently_there(run, doubtful)
+        lately = time.time() - RECENT_SECONDS
+        jobs = [
+            each.job
+            for each in tries
+            if each.job and (each.is_certainly_last or (each.job.number not in unsettled and each.recorded_at < lately))
+        ]
+        return Listing(jobs, reader.unreadable)

@@ -1,0 +1,162 @@
+"""Queues, hosts and projects, from qstat, qhost and qconf."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from adapters.model.command import Reply
+from adapters.model.inventory import Account, ComputeNode, NodeState, Queue
+from adapters.schedulers import xml
+from adapters.schedulers.gridengine.failures import cut_short, failure
+from adapters.schedulers.gridengine.values import is_infinite, parse_count, parse_float, parse_memory, whole_seconds
+
+Settings = dict[str, str]
+
+# These name users or run as them, and every viewer sees a queue's attributes.
+_ABOUT_USERS = frozenset({"owner_list", "user_lists", "xuser_lists", "prolog", "epilog"})
+_FOR_SOME_HOSTS = re.compile(r"\[[^=\]]*=([^\]]*)\]")
+_CONTINUATION = re.compile(r" *\\\n\s*")
+_LOST = frozenset("uEco")
+_CLOSED = frozenset("dDsC")
+
+
+def document(command: str, reply: Reply, root: str) -> xml.Element:
+    if reply.exit_code:
+        raise failure(command, reply)
+    found = next((each for each in xml.parse(reply.stdout) if each.tag == root), None)
+    if found is None:
+        raise cut_short(command, reply)
+    return found
+
+
+def read_objects(text: str, first_key: str) -> dict[str, Settings]:
+    """The objects that `qconf -s…` printed one after another, by the value of the key that each starts with."""
+    objects: dict[str, Settings] = {}
+    settings: Settings = {}
+    for line in _CONTINUATION.sub(" ", text).splitlines():
+        key, _, value = line.partition(" ")
+        if key == first_key:
+            settings = objects[value.strip()] = {}
+        settings[key] = value.strip()
+    return objects
+
+
+def read_consumables(text: str) -> dict[str, str]:
+    """From `qconf -sc`: name, shortcut, type, relop, requestable, consumable, and more."""
+    rows = [words for line in text.splitlines() if len(words := line.split()) > 5 and not line.startswith("#")]
+    return {name: row[5] for row in rows for name in row[:2]}
+
+
+def queue_names(summary: xml.Element) -> list[str]:
+    return [name for each in summary.iterfind("cluster_queue_summary") if (name := each.findtext("name"))]
+
+
+def read_queues(summary: xml.Element, configured: Mapping[str, Settings]) -> list[Queue]:
+    queues = []
+    for element in summary.iterfind("cluster_queue_summary"):
+        counts = dict(xml.flatten(element))
+        if name := counts.pop("name", None):
+            queues.append(_queue(name, counts, configured.get(name, {})))
+    return queues
+
+
+def _queue(name: str, counts: Settings, settings: Settings) -> Queue:
+    total, closed = parse_count(counts.get("total")), parse_count(counts.get("manual_intervention"))
+    # `INFINITY,[@short=1:00:00]`: a default, then exceptions. A job may go to any host, so the longest counts.
+    limit = settings.get("h_rt", "")
+    limits = [limit.partition(",")[0].strip(), *_FOR_SOME_HOSTS.findall(limit)]
+    unlimited = any(map(is_infinite, limits))
+    seconds = [each for each in map(whole_seconds, limits) if each is not None]
+    shown = [(key, value) for key, value in settings.items() if key and key not in _ABOUT_USERS and value != "NONE"]
+    return Queue(
+        name=name,
+        # Jobs wait in one list for the whole cluster, so a disabled queue still takes them.
+        accepts_jobs=True,
+        starts_jobs=None if total is None or closed is None else total > closed,
+        max_time_seconds=None if unlimited else max(seconds, default=None),
+        time_unlimited=unlimited if unlimited or seconds else None,
+        attributes=(*counts.items(), *shown),
+    )
+
+
+def hosts_with(hosts: xml.Element, resource: str) -> list[str]:
+    return [host.get("name", "") for host in hosts.iterfind("host") if _left(host, resource) is not None]
+
+
+def read_nodes(hosts: xml.Element, gpu_resource: str | None, configured: Mapping[str, Settings]) -> list[ComputeNode]:
+    return [
+        _node(name, host, gpu_resource, configured.get(name, {}))
+        for host in hosts.iterfind("host")
+        if (name := host.get("name")) and name != "global"
+    ]
+
+
+def _values(parent: xml.Element, tag: str) -> Settings:
+    return {each.get("name", ""): text for each in parent.iterfind(tag) if (text := each.text or "-") != "-"}
+
+
+def _left(host: xml.Element, resource: str | None) -> int | None:
+    """What is still free of a consumable that the host itself defines: qhost does not show the total."""
+    for each in host.iterfind("resourcevalue"):
+        if each.get("name") == resource and each.get("dominance") == "hc":
+            amount = parse_float(each.text)
+            return None if amount is None else int(amount)
+    return None
+
+
+def _node(name: str, host: xml.Element, gpu_resource: str | None, settings: Settings) -> ComputeNode:
+    values = _values(host, "resourcevalue") | _values(host, "hostvalue")
+    queues = {queue.get("name", ""): _values(queue, "queuevalue") for queue in host.iterfind("queue")}
+    slots = [parse_count(queue.get("slots")) or 0 for queue in queues.values()]
+    used = sum(parse_count(queue.get("slots_used")) or 0 for queue in queues.values())
+    cpus = parse_count(values.get("num_proc"))
+    if queues:
+        # Jobs count slots. Queues that share a host each offer its CPUs, so their slots cannot simply be added.
+        left = _left(host, "slots")
+        cpus = max(min(sum(slots), max(cpus or 0, *slots) if left is None else used + left), used)
+    letters = [queue.get("state_string", "") for queue in queues.values()]
+    offered = dict(each.partition("=")[::2] for each in re.split(r"[,\s]+", settings.get("complex_values", "")))
+    gpus, free = parse_count(offered.get(gpu_resource or "", "").partition("(")[0]), _left(host, gpu_resource)
+    by_queue = [(f"{queue}.{key}", value) for queue, each in queues.items() for key, value in each.items()]
+    return ComputeNode(
+        name=name,
+        state=_node_state(letters, used, cpus),
+        native_state="".join(dict.fromkeys("".join(letters))) or None,
+        cpus=cpus,
+        cpus_in_use=used if queues else None,
+        gpus=gpus,
+        gpus_in_use=None if gpus is None or free is None else gpus - free,
+        memory_bytes=parse_memory(values.get("mem_total")),
+        features=(values["arch_string"],) if "arch_string" in values else (),
+        attributes=(*values.items(), *by_queue),
+    )
+
+
+def _node_state(letters: list[str], used: int, cpus: int | None) -> NodeState:
+    if not letters:
+        return NodeState.UNKNOWN
+    if all("u" in each for each in letters):
+        return NodeState.DOWN
+    if all((_LOST | _CLOSED).intersection(each) for each in letters):
+        return NodeState.DRAINING if used else NodeState.DOWN
+    if not used:
+        return NodeState.IDLE
+    return NodeState.FULL if cpus is not None and used >= cpus else NodeState.PARTLY_USED
+
+
+def names_in(text: str | None) -> list[str]:
+    return [name for name in re.split(r"[,\s]+", text or "") if name and name != "NONE"]
+
+
+def read_accounts(
+    projects: Mapping[str, Settings], lists: Mapping[str, Settings], who: Collection[str]
+) -> list[Account]:
+    """`who` is the user and their `@groups`, as access lists write them. A project with no `acl` is open to all."""
+
+    def includes(names: str | None) -> bool:
+        return any(entry in who for name in names_in(names) for entry in names_in(lists.get(name, {}).get("entries")))
+
+    return [
+        Account(name)
+        for name, project in projects.items()
+        if (not names_in(project.get("acl")) or includes(project.get("acl"))) and not includes(project.get("xacl"))
+    ]

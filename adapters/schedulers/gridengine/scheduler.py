@@ -1,0 +1,196 @@
+"""The adapter: which of Grid Engine's commands answers each question."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from adapters.model.command import Reply
+from adapters.model.inventory import Account, ComputeNode, Queue
+from adapters.model.job import INDEX_SLOT, Job, JobRef, Listing, OutputStream
+from adapters.model.native import SchedulerKind
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.settings import Table
+from adapters.model.spec import Action, JobAction, JobSpec, Target
+from adapters.schedulers import xml
+from adapters.schedulers.gridengine import actions, inventory, paths, submission
+from adapters.schedulers.gridengine.failures import failure, is_unavailable
+from adapters.schedulers.gridengine.history import History, Qacct
+from adapters.schedulers.gridengine.native import NATIVE
+from adapters.schedulers.gridengine.options import GridEngineOptions
+from adapters.schedulers.gridengine.queue import QueueReader
+from adapters.schedulers.gridengine.resources import Resources
+from adapters.schedulers.protocol import Capability, Run, Scheduler, Site, SubmitPlan, SubmitReply, Verdict
+from adapters.schedulers.units import batches
+
+_ID = re.compile(r"0*([1-9]\d{0,9})(?:\.0*([1-9]\d{0,9}))?", re.ASCII)
+# qmaster keeps ids in 32 bits, and would take a larger one for another job's.
+_LARGEST_ID = 2**32 - 1
+_VERSION = re.compile(r"^(?:[SUA]?GE|OGS/GE|OCS|GCS) \d.*", re.MULTILINE)
+_NOT_RERUNNABLE = "2"
+_NOT_INSTALLED = (126, 127)
+
+
+class GridEngine(Scheduler):
+    kind = SchedulerKind.GRID_ENGINE
+    title = "Grid Engine"
+    native = NATIVE
+    options_table = GridEngineOptions
+    commands = ("qstat", "qacct", "qsub", "qdel", "qhold", "qrls", "qmod", "qalter", "qhost", "qconf")
+    environment = {"TZ": submission.UTC, "LC_ALL": "C", "SGE_LONG_QNAMES": "-1"}
+    unset = ("SGE_DEBUG_LEVEL", "SGE_QACCT_DEBUG", "SGE_ND", "MORE_INFO")
+    id_examples = "12 or 12.7"
+
+    def __init__(self, options: Table) -> None:
+        super().__init__(options)
+        self._options = GridEngineOptions.model_validate(options, from_attributes=True)
+        self._queue = QueueReader(self._options)
+        self._history = History(self._options, self._queue, Qacct())
+        self._resources = Resources(self._options)
+
+    # ------------------------------------------------------------ reading
+
+    async def detect(self, run: Run) -> bool:
+        # PBS, Torque and Slurm's wrappers have a qstat too.
+        reply = await _if_installed(run, "qstat", "-help")
+        return bool(_VERSION.search(reply.text) or "SGE_ROOT" in reply.error_text)
+
+    async def probe(self, run: Run, account: str) -> Site:
+        await _queue_summary(run)
+        version = _VERSION.search((await run("qstat", "-help")).text)
+        qacct = await _if_installed(run, "qacct", "-help")
+        settings = inventory.read_objects("name global\n" + await _qconf(run, "-sconf"), "name")["global"]
+        consumables, rule = {}, None
+        if self._options.memory_resource or self._options.gpu_resource:
+            consumables = inventory.read_consumables(await _qconf(run, "-sc"))
+        if (name := self._options.multi_node_pe) and "{" not in name:
+            rule = (
+                inventory.read_objects(await _qconf(run, "-sp", name), "pe_name").get(name, {}).get("allocation_rule")
+            )
+        self._resources = Resources(self._options, consumables, rule)
+        self._history = History(self._options, self._queue, Qacct.from_help(qacct.text + qacct.error_text))
+        self._queue.collects_messages = True
+        capabilities = {Capability.SUBMIT, Capability.REQUEUE, Capability.UPDATE, Capability.OUTPUT}
+        switched_off = "accounting=false" in settings.get("reporting_params", "").lower()
+        if qacct.exit_code not in _NOT_INSTALLED and not switched_off:
+            capabilities.add(Capability.HISTORY)
+        if self._options.account_is_project:
+            capabilities.add(Capability.ACCOUNTS)
+        return Site(version[0].strip() if version else None, frozenset(capabilities))
+
+    def parse_id(self, text: str) -> JobRef | None:
+        match = _ID.fullmatch(text)
+        if match is None or any(int(part) > _LARGEST_ID for part in match.groups("0")):
+            return None
+        return JobRef(".".join(filter(None, match.groups())), match[1], int(match[2]) if match[2] else None)
+
+    def task_id_template(self, array_id: str) -> str:
+        return f"{array_id}.{INDEX_SLOT}"
+
+    async def list_jobs(self, run: Run) -> Listing:
+        return await self._queue.all_jobs(run)
+
+    async def find_jobs(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        return await self._queue.some_jobs(run, {ref.number for ref in refs})
+
+    async def find_finished(self, run: Run, refs: Sequence[JobRef]) -> Listing:
+        return await self._history.of_numbers(run, {ref.number for ref in refs})
+
+    async def history(self, run: Run, since: float, until: float, owners: Sequence[str] | None) -> Listing:
+        return await self._history.of_window(run, since, until, owners)
+
+    def expand_path(self, pattern: str, job: Job) -> str | None:
+        return paths.expand_path(pattern, job)
+
+    def default_output_name(self, job: Job, stream: OutputStream) -> str | None:
+        return paths.default_output_name(job, stream)
+
+    # ------------------------------------------------------------ submitting
+
+    def submit_options(self) -> frozenset[str]:
+        return submission.ALWAYS_HONOURED | self._resources.submit_options()
+
+    def plan_submit(self, spec: JobSpec, marker: str) -> SubmitPlan:
+        return submission.plan(spec, marker, self._resources)
+
+    def read_submit_reply(self, reply: Reply, spec: JobSpec | None) -> SubmitReply:
+        return submission.read_reply(reply)
+
+    async def find_marked(self, run: Run, marker: str, owner: str, since: float) -> str | None:
+        # Accounting keeps no context.
+        return await self._queue.marked(run, marker, owner)
+
+    async def test_submit(self, run: Run, plan: SubmitPlan) -> Verdict:
+        if "-w" in plan.argv or "-@" in plan.argv:
+            # A later `-w` would win over ours, and the job be submitted.
+            return Verdict()
+        reply = await run("qsub", "-w", "v", *plan.argv[1:], stdin=plan.script, env=plan.env)
+        return Verdict(submission.refusal(reply)[0] if reply.exit_code else None)
+
+    # ------------------------------------------------------------ acting
+
+    def allows(self, action: JobAction, job: Job) -> bool:
+        if action is JobAction.REQUEUE and job.record and job.record.get("JB_restart") == _NOT_RERUNNABLE:
+            return False
+        return action is not JobAction.SIGNAL and super().allows(action, job)
+
+    async def act(self, run: Run, action: Action, targets: Sequence[Target]) -> Mapping[str, Problem]:
+        try:
+            return await actions.act(run, action, targets, self._options)
+        finally:
+            self._queue.forget(target.job.number for target in targets)
+
+    # ------------------------------------------------------------ inventory
+
+    async def queues(self, run: Run) -> list[Queue]:
+        summary = await _queue_summary(run)
+        return inventory.read_queues(summary, await _objects(run, "-sq", inventory.queue_names(summary), "qname"))
+
+    async def compute_nodes(self, run: Run) -> list[ComputeNode]:
+        hosts = await asyncio.to_thread(inventory.document, "qhost", await run("qhost", "-xml", "-q", "-F"), "qhost")
+        gpu = self._options.gpu_resource
+        with_gpus = await asyncio.to_thread(inventory.hosts_with, hosts, gpu) if gpu else []
+        return await asyncio.to_thread(
+            inventory.read_nodes, hosts, gpu, await _objects(run, "-se", with_gpus, "hostname")
+        )
+
+    async def accounts(self, run: Run, user: str) -> list[Account]:
+        reply = await run("qconf", "-sprjl")
+        if reply.exit_code and "no project list defined" not in reply.error_text:
+            raise failure("qconf", reply)
+        projects = await _objects(run, "-sprj", reply.text.split(), "name")
+        named = {
+            name for each in projects.values() for key in ("acl", "xacl") for name in inventory.names_in(each.get(key))
+        }
+        lists = await _objects(run, "-su", sorted(named), "name")
+        # Only the primary group counts, unless the site has changed that.
+        group = (await run("id", "-gn", "--", user)).text.strip() if lists else ""
+        return inventory.read_accounts(projects, lists, {user, f"@{group}"})
+
+
+async def _if_installed(run: Run, *argv: str) -> Reply:
+    try:
+        return await run(*argv)
+    except ProblemError as error:
+        if error.problem.code is ProblemCode.COMMAND_FAILED and error.problem.exit_code in _NOT_INSTALLED:
+            return Reply(error.problem.exit_code)
+        raise
+
+
+async def _queue_summary(run: Run) -> xml.Element:
+    return inventory.document("qstat", await run("qstat", "-xml", "-g", "c"), "job_info")
+
+
+async def _qconf(run: Run, *argv: str) -> str:
+    """Empty where a site keeps qconf from its users: what it would have told stays unknown."""
+    reply = await _if_installed(run, "qconf", *argv)
+    if reply.exit_code and is_unavailable(reply.error_text):
+        raise failure("qconf", reply)
+    return reply.text
+
+
+async def _objects(run: Run, option: str, names: Iterable[str], first_key: str) -> dict[str, inventory.Settings]:
+    objects: dict[str, inventory.Settings] = {}
+    for batch in batches(names, max_count=1000):
+        text = await _qconf(run, *(word for name in batch for word in (option, name)))
+        objects |= inventory.read_objects(text, first_key)
+    return objects

@@ -1,0 +1,201 @@
+"""Builds the qsub command, and reads its reply."""
+
+import math
+import re
+import time
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from adapters.model.command import Reply
+from adapters.model.problem import Problem, ProblemCode, bad_input, unsupported
+from adapters.model.spec import DependencyCondition, JobSpec
+from adapters.schedulers.gridengine import words
+from adapters.schedulers.gridengine.details import MARKER
+from adapters.schedulers.gridengine.directives import Directives
+from adapters.schedulers.gridengine.failures import is_unavailable, never_reached_qmaster, unavailable
+from adapters.schedulers.gridengine.paths import output_patterns
+from adapters.schedulers.gridengine.resources import Resources
+from adapters.schedulers.protocol import SubmitPlan, SubmitReply
+from adapters.schedulers.units import clock
+from adapters.schedulers.wrapper import wrap
+
+UTC = "UTC0"
+ALWAYS_HONOURED = frozenset(
+    {"name", "queue", "account", "reservation", "timeLimitSeconds", "workDir", "stdoutPath", "stderrPath"}
+    | {"arguments", "environment", "hold", "rerunnable", "startAfter", "array", "dependencies", "email"}
+    | {"nativeArguments"}
+)
+
+# These would keep qsub from returning an id at once, or the wrapper from running.
+_OURS_ALONE = ("-sync", "-b", "-S")
+# For these qsub adds the command line's value to the script's, or has no way to say no.
+_ADDED_UP = {"queue": ("-q",), "hold": ("-h",), "email": ("-M", "-m"), "stdout_path": ("-o",), "stderr_path": ("-e",)}
+_MOVE_OUTPUT = frozenset({"-o", "-e", "-j", "-wd", "-cwd", "-t", "-@"})
+_LAST_START_TIME = 2**31 - 1
+
+_ID = re.compile(r"(?:Your job(?:-array)? )?(\d{1,10})(?:\.\d+-\d+:\d+)?(?: \(.*\) has been submitted)?", re.ASCII)
+_REFUSAL = re.compile(
+    r"^qsub: |^Unable to read script|^Unable to run job: .*(?:rejected|denied|unknown|invalid|not allowed|ERROR!|"
+    r"can't resolve hostname|no suitable queues|cannot run|not requestable|does not exist|is no submit host|"
+    r"must have a value|wrong|Only \d+ jobs|Unknown|not a valid|too long)|^(?:verification|error): no suitable queues",
+    re.MULTILINE,
+)
+_FIELDS = {
+    "unknown queue": "input.queue",
+    "requested project": "input.account",
+    "advance reservation": "input.reservation",
+    "submit a job with more than": "input.array",
+}
+
+
+def plan(spec: JobSpec, marker: str, resources: Resources) -> SubmitPlan:
+    _refuse_what_is_lacking(spec)
+    written = Directives.of(spec.script)
+    overridden = [
+        option for name, options in _ADDED_UP.items() if getattr(spec, name) is not None for option in options
+    ]
+    directives = written.without([*_OURS_ALONE, *overridden, *([] if spec.work_dir_is_default else ["-cwd", "-wd"])])
+    argv = ["qsub", "-terse", "-S", "/bin/sh", "-b", "n", "-hard", "-ac", f"{MARKER}={marker}"]
+    argv += [*_placing(spec, resources, directives), *_paths(spec), *_timing(spec), *spec.native_arguments]
+    lines, env = directives.text(), {}
+    if spec.start_after is not None:
+        # `-a` is read in qsub's own zone, which `-V` would hand on to the job.
+        env["TZ"] = UTC
+        lines.append(f'[ "${{TZ-}}" != {UTC} ] || unset TZ')
+    shell = written.value("-S")
+    if shell and not spec.script.startswith("#!"):
+        spec = structs.replace(spec, script=f"#!{shell.rpartition(',')[2].rpartition(':')[2]}\n{spec.script}")
+    return SubmitPlan(tuple(argv), wrap(spec, lines), env, *_output_patterns(spec, directives))
+
+
+def _refuse_what_is_lacking(spec: JobSpec) -> None:
+    if spec.qos is not None:
+        raise unsupported("Grid Engine has no QOS. Choose a queue, or pass -P or -p in nativeArguments.", "input.qos")
+    if spec.tasks_per_node is not None:
+        raise unsupported(
+            "Grid Engine counts slots, not tasks. Ask for cpusPerNode, and give mpirun the number of ranks.",
+            "input.tasksPerNode",
+        )
+    for dependency in spec.dependencies:
+        if dependency.when is not DependencyCondition.FINISHED:
+            raise unsupported(
+                f"Grid Engine cannot wait until a job has {dependency.when.value}, only until it has ended. Use when: "
+                "FINISHED; a job that exits with 100 stays in the queue, and so keeps those after it waiting.",
+                "input.dependencies",
+            )
+        if not dependency.job.isdigit():
+            raise unsupported(
+                "Grid Engine cannot wait for one task. Name the whole array, or pass -hold_jid_ad in nativeArguments.",
+                "input.dependencies",
+            )
+    for option in (*_OURS_ALONE, "-clear", "-verify"):
+        if option in spec.native_arguments:
+            raise unsupported(
+                f"{option} would keep the gateway from running the script or learning the job's id. Leave it out; "
+                "the script's #! line chooses its shell.",
+                "input.nativeArguments",
+            )
+
+
+def _placing(spec: JobSpec, resources: Resources, directives: Directives) -> Iterator[str]:
+    if spec.name is not None:
+        yield from ("-N", words.job_name(spec.name, "input.name"))
+    if spec.queue is not None:
+        yield from ("-q", words.queue_list(spec.queue, "input.queue"))
+    if spec.account is not None:
+        option = "-P" if resources.options.account_is_project else "-A"
+        yield from (option, words.account_name(spec.account, "input.account"))
+    if spec.reservation is not None:
+        if not (spec.reservation.isascii() and spec.reservation.isdigit()):
+            raise bad_input("input.reservation", "Grid Engine takes a reservation's number, as qrstat lists it.")
+        yield from ("-ar", spec.reservation)
+    if spec.gpu_type is not None:
+        words.one_word(spec.gpu_type, "input.gpuType")
+    script_slots = directives.slots()
+    yield from resources.environment(spec, script_slots)
+    requests = resources.requests(spec, resources.slots_a_node(spec, script_slots))
+    if spec.time_limit_seconds is not None:
+        requests.append(f"h_rt={clock(spec.time_limit_seconds)}")
+    if requests:
+        yield from ("-l", ",".join(requests))
+
+
+def _paths(spec: JobSpec) -> Iterator[str]:
+    if spec.work_dir is not None and not spec.work_dir_is_default:
+        yield from ("-wd", spec.work_dir)
+    for option, path, field in (("-o", spec.stdout_path, "stdoutPath"), ("-e", spec.stderr_path, "stderrPath")):
+        if path is not None:
+            if "," in path:
+                raise bad_input(f"input.{field}", "Grid Engine cuts an output path at a comma. Choose one without.")
+            # What comes before a colon is taken for a host.
+            yield from (option, f":{path}" if ":" in path else path)
+    if spec.stderr_path is not None:
+        yield from ("-j", "n")
+
+
+def _timing(spec: JobSpec) -> Iterator[str]:
+    if spec.hold:
+        yield "-h"
+    if spec.rerunnable is not None:
+        yield from ("-r", "y" if spec.rerunnable else "n")
+    if spec.start_after is not None:
+        if spec.start_after > _LAST_START_TIME:
+            raise bad_input("input.startAfter", "Grid Engine keeps times only until January 2038. Use hold instead.")
+        yield from ("-a", time.strftime("%Y%m%d%H%M.%S", time.gmtime(math.ceil(max(spec.start_after, 86400)))))
+    if spec.array is not None:
+        if spec.array.start < 1:
+            raise bad_input("input.array.start", "Grid Engine numbers tasks from 1. Start at 1 or more.")
+        yield from ("-t", f"{spec.array.start}-{spec.array.end}:{spec.array.step}")
+        if spec.array.max_running is not None:
+            yield from ("-tc", str(spec.array.max_running))
+    if spec.dependencies:
+        yield from ("-hold_jid", ",".join(dependency.job for dependency in spec.dependencies))
+    if spec.email is not None:
+        if spec.email.to:
+            yield from ("-M", ",".join(words.one_word(address, "input.email.to") for address in spec.email.to))
+        yield from ("-m", "b" * spec.email.on_start + "ea" * spec.email.on_end or "n")
+
+
+def _output_patterns(spec: JobSpec, directives: Directives) -> tuple[str | None, str | None]:
+    if not _MOVE_OUTPUT.isdisjoint(spec.native_arguments) or directives.has("-@"):
+        return None, None
+
+    def written(option: str) -> str | None:
+        path = directives.value(option)
+        return "" if path and (":" in path or "," in path) else path
+
+    folder = directives.value("-wd")
+    return output_patterns(
+        spec.stdout_path or written("-o"),
+        spec.stderr_path or written("-e"),
+        work_dir=spec.work_dir if folder is None else folder if folder.startswith("/") else None,
+        home=spec.work_dir if spec.work_dir_is_default else None,
+        merged=spec.stderr_path is None and (directives.value("-j") or "n").lower().startswith("y"),
+        is_array=spec.array is not None or directives.has("-t"),
+    )
+
+
+def read_reply(reply: Reply) -> SubmitReply:
+    """A site's verifier may print before the id, and qsub's own last line is the id."""
+    lines = [line.strip() for line in reply.text.splitlines() if line.strip()]
+    errors = [line.strip() for line in reply.error_text.splitlines() if line.strip()]
+    ids = [(at, match[1]) for at, line in enumerate(lines) if (match := _ID.fullmatch(line))]
+    if ids and reply.exit_code == 0:
+        at, number = ids[-1]
+        return SubmitReply(number, messages=(*lines[:at], *lines[at + 1 :], *errors))
+    problem, refused = refusal(reply)
+    return SubmitReply(problem=problem, may_exist=not refused, messages=tuple(lines))
+
+
+def refusal(reply: Reply) -> tuple[Problem, bool]:
+    """Why qsub gave no id, and whether it is certain that there is no job."""
+    said = f"{reply.error_text}\n{reply.text}"
+    if is_unavailable(said):
+        return unavailable("qsub", reply), never_reached_qmaster(said)
+    if reply.exit_code and _REFUSAL.search(said):
+        why = " ".join(said.replace("Unable to run job: ", "").replace("Exiting.", "").split())[:500].rstrip(".")
+        field = next((field for text, field in _FIELDS.items() if text in said), None)
+        return reply.problem(ProblemCode.REJECTED, f"Grid Engine refused the job: {why}.", field), True
+    message = f"qsub gave no job id (exit {reply.exit_code}), and no refusal that is recognised. See its stderr."
+    return reply.problem(ProblemCode.COMMAND_FAILED, message), False

@@ -1,0 +1,113 @@
+"""Times, sizes and task ranges, as each version of Grid Engine writes them. What is not one gives None."""
+
+import math
+import re
+from calendar import timegm
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from adapters.model.indices import Indices
+from adapters.schedulers.units import GIB
+
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_CTIME = re.compile(r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) (\d\d):(\d\d):(\d\d) (\d{4})", re.ASCII)
+_US_DATE = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (.*)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d*)?) *([kmgtKMGT]?)B?", re.ASCII)
+_SPAN = re.compile(r"(\d{1,10}(?:\.\d*)?)s?|(\d{0,9}):(\d{0,9}):(\d{0,9})", re.ASCII)
+_RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
+# As seconds this is the year 5138; as milliseconds, 1973.
+_LARGEST_EPOCH_SECONDS = 10**11
+_LARGEST_INT = 2**31 - 1
+
+
+def parse_count(text: str | None) -> int | None:
+    if not text or not (text.isascii() and text.isdigit()) or len(text) > 10:
+        return None
+    return int(text) if int(text) <= _LARGEST_INT else None
+
+
+def parse_float(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+@lru_cache(maxsize=4096)
+def parse_time(text: str | None) -> float | None:
+    """Dates carry no zone, so every command runs with TZ set to UTC. Univa's epochs are in milliseconds."""
+    if not text:
+        return None
+    try:
+        seconds = _epoch(text)
+    except (ValueError, OverflowError):
+        return None
+    return seconds if 0 < seconds < _LARGEST_EPOCH_SECONDS else None
+
+
+def _epoch(text: str) -> float:
+    if text.isdigit():
+        seconds = float(text)
+        for _ in ("milliseconds", "microseconds"):
+            seconds = seconds / 1000 if seconds >= _LARGEST_EPOCH_SECONDS else seconds
+        return seconds
+    if match := _CTIME.fullmatch(text):
+        day, hour, minute, second, year = map(int, match.groups()[1:])
+        return timegm((year, _MONTHS.index(match[1]) + 1, day, hour, minute, second))
+    if match := _US_DATE.fullmatch(text):
+        text = f"{match[3]}-{match[1]}-{match[2]} {match[4]}"
+    return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+
+
+@lru_cache(maxsize=1024)
+def parse_memory(text: str | None) -> int | None:
+    """A small letter multiplies by powers of 1000, and a capital by powers of 1024 (sge_types(5))."""
+    match = _SIZE.fullmatch(text or "")
+    if match is None:
+        return None
+    base = 1000 if match[2].islower() else 1024
+    return round(float(match[1]) * float(base ** " kmgt".index(match[2].lower() or " ")))
+
+
+def parse_gigabytes(text: str) -> float | None:
+    """A bare number counts gigabytes. Son of Grid Engine's qacct writes `40.894KB`, or `1.2MBs` for memory by time."""
+    if "B" not in text:
+        return parse_float(text)
+    size = parse_memory(text.removesuffix("s"))
+    return None if size is None else size / GIB
+
+
+@lru_cache(maxsize=1024)
+def parse_seconds(text: str | None) -> float | None:
+    """`90`, `0.023s` or `1:30:0`, whose parts may be empty."""
+    match = _SPAN.fullmatch(text or "")
+    if match is None:
+        return None
+    if match[1]:
+        return float(match[1])
+    hours, minutes, seconds = (int(part or 0) for part in match.groups()[1:])
+    return (hours * 60 + minutes) * 60 + seconds
+
+
+def whole_seconds(text: str | None) -> int | None:
+    seconds = parse_seconds(text)
+    return None if seconds is None else int(seconds)
+
+
+def is_infinite(text: str | None) -> bool:
+    return (text or "").lower() == "infinity"
+
+
+def parse_tasks(text: str) -> Indices | None:
+    """`7`, `5-19:2` or `5,17-19:1`. qstat writes them in ascending order."""
+    ranges: list[range] = []
+    for part in text.split(","):
+        match = _RANGE.fullmatch(part.strip())
+        if match is None or (match[3] and not int(match[3])):
+            return None
+        tasks = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+        if not tasks or (ranges and tasks.start <= ranges[-1][-1]):
+            return None
+        ranges.append(tasks)
+    return Indices.from_ranges(ranges)
