@@ -1,1 +1,42 @@
 """Runs a command, over SSH or on this machine."""
+
+import os
+from collections.abc import Mapping
+
+from adapters.transport.accounts import MIN_UID
+from adapters.transport.link import Dialer
+from adapters.transport.local import LocalDialer, own_account
+from adapters.transport.pool import Limits, Pool
+from adapters.transport.pooled import PooledTransport
+from adapters.transport.protocol import Transport
+from adapters.transport.settings import ActAs, SshSettings
+from adapters.transport.shell import Preparation
+
+LOCAL_LIMITS = Limits(channels=32, connections_per_account=1, connections=2, idle_seconds=300)
+
+_ACCOUNT_KEYS = {ActAs.CERTIFICATE: "ca_key_file", ActAs.KEY: "user_key_file"}
+
+
+def open_transport(
+    ssh: SshSettings | None,
+    *,
+    act_as: ActAs = ActAs.LOGIN,
+    setup: str | None = None,
+    env: Mapping[str, str] = {},
+    min_uid: int = MIN_UID,
+) -> Transport:
+    """With no `ssh`, commands run on this machine. Each shell runs the login profile, exports `env`, then runs `setup`."""
+    if act_as in _ACCOUNT_KEYS and not getattr(ssh, _ACCOUNT_KEYS[act_as], None):
+        raise ValueError(f'act_as = "{act_as.value}" needs ssh.{_ACCOUNT_KEYS[act_as]}')
+    dialer: Dialer
+    if ssh is None:
+        # Debian's profile resets PATH, which would lose a module loaded before the gateway was started.
+        extra_path = os.environ.get("PATH") if act_as is ActAs.LOGIN else None
+        dialer, login, limits = LocalDialer(), own_account(), LOCAL_LIMITS
+    else:
+        from adapters.transport.ssh import open_dialer  # paramiko is slow to import, and most commands never connect.
+
+        extra_path = None
+        dialer, login = open_dialer(ssh, act_as)
+        limits = Limits(ssh.max_channels, ssh.max_connections_per_account, ssh.max_connections, ssh.idle_seconds)
+    return PooledTransport(login, dialer, Pool(dialer, limits, Preparation(setup, env, extra_path)), act_as, min_uid)

@@ -71,6 +71,8 @@ class SshSettings(Table):
     """For `act_as = "key"`: each account's private key, with `{user}` where the account's name goes."""
     connect_timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
     """How long one host has to answer and accept the login, before the next is tried."""
+    stall_seconds: Annotated[float, Field(ge=1, le=3600)] = 15
+    """How long a connection may leave keep-alives unanswered before it is dropped."""
     max_channels: Annotated[int, Field(ge=1, le=100)] = 5
     """Commands at once on one connection. Keep it under half of sshd's MaxSessions."""
     max_connections_per_account: Annotated[int, Field(ge=1, le=100)] = 2
@@ -89,8 +91,9 @@ class SshSettings(Table):
     def _check_hosts(cls, host: str | list[str]) -> str | list[str]:
         if not host:
             raise ValueError("name at least one login host")
-        for each in [host] if isinstance(host, str) else host:
-            split_destination(each)
+        users = {split_destination(each).user for each in ([host] if isinstance(host, str) else host)}
+        if len(users - {None}) > 1:
+            raise ValueError("all login hosts must use the same account")
         return host
 
     @field_validator("jump")

@@ -1,0 +1,66 @@
+"""Which accounts the gateway may act as."""
+
+import asyncio
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
+
+from adapters.model.command import Command, Reply
+from adapters.model.problem import ProblemCode
+from adapters.transport.errors import last_words, not_run
+
+MIN_UID = 1000
+NOBODY_UIDS = frozenset({65534, 65535, 2**32 - 2, 2**32 - 1})
+REMEMBERED_SECONDS = 300
+REMEMBERED_ACCOUNTS = 10_000
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,31}")
+_SYSTEM_NAMES = re.compile(
+    r"root|toor|daemon|bin|sys|sync|adm|lp|mail|news|uucp|operator|games|ftp|halt|shutdown|nobody|nfsnobody|sshd"
+    r"|www-data|apache|nginx|mysql|postgres|redis|munge|slurm|slurmrestd|sgeadmin|pbsadmin|pbsdata|lsfadmin|systemd-.*",
+    re.IGNORECASE,
+)
+
+
+class AccountCheck:
+    """`run` runs a command as the login account."""
+
+    def __init__(self, run: Callable[[Command], Awaitable[Reply]], min_uid: int) -> None:
+        self._run = run
+        self._min_uid = min_uid
+        self._allowed_until: OrderedDict[str, float] = OrderedDict()
+        self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def require_person(self, account: str, timeout_seconds: float) -> None:
+        """Raises FORBIDDEN unless the cluster knows the name as an ordinary account."""
+        if not _NAME.fullmatch(account):
+            raise not_run(
+                ProblemCode.FORBIDDEN,
+                "The user's name is not an account name: it must be a letter, then up to 31 letters, digits, "
+                "dots, dashes or underscores.",
+            )
+        if _SYSTEM_NAMES.fullmatch(account):
+            raise _system_account(account, "Sign in as an ordinary user.")
+        async with self._asking.setdefault(account, asyncio.Lock()):
+            if self._allowed_until.get(account, 0) <= time.monotonic():
+                self._judge(account, await self._run(Command(("id", "-u", account), timeout_seconds=timeout_seconds)))
+                self._allowed_until[account] = time.monotonic() + REMEMBERED_SECONDS
+                if len(self._allowed_until) > REMEMBERED_ACCOUNTS:
+                    self._allowed_until.popitem(last=False)
+
+    def _judge(self, account: str, reply: Reply) -> None:
+        if reply.exit_code == 1:
+            message = f"The cluster knows no account named {account}. Ask its administrators for one."
+            raise not_run(ProblemCode.FORBIDDEN, message)
+        uid = reply.text.strip()
+        if reply.exit_code or not uid.removeprefix("-").isdecimal():
+            message = f"`id -u {account}` gave no uid (exit {reply.exit_code}). Put id on the login account's PATH."
+            raise not_run(ProblemCode.COMMAND_FAILED, message, last_words(reply.stderr))
+        if int(uid) < max(self._min_uid, 1) or int(uid) in NOBODY_UIDS:
+            raise _system_account(account, f"Its uid is {uid}; if people here have uids that low, lower min_uid.")
+
+
+def _system_account(account: str, remedy: str) -> Exception:
+    return not_run(ProblemCode.FORBIDDEN, f"{account} is a system account, which the gateway never acts as. {remedy}")

@@ -1,0 +1,44 @@
+"""The failures that transports raise."""
+
+from enum import Enum
+
+from adapters.model.command import STDERR_SHOWN_CHARACTERS
+from adapters.model.problem import Problem, ProblemCode
+from adapters.transport.protocol import TransportError
+
+
+class Step(Enum):
+    """The steps on the way to a working shell, in order."""
+
+    SETTINGS = "settings"
+    NAME_LOOKUP = "name lookup"
+    CONNECTION = "connection"
+    HOST_KEY = "host key"
+    LOGIN = "login"
+    SHELL = "shell"
+    SETUP = "setup"
+
+
+class ConnectError(TransportError):
+    """No shell could be had, so nothing ran."""
+
+    def __init__(
+        self,
+        step: Step,
+        message: str,
+        *,
+        code: ProblemCode = ProblemCode.CLUSTER_UNREACHABLE,
+        exit_code: int | None = None,
+        stderr: str | None = None,
+        retry_after_seconds: int | None = None,
+    ) -> None:
+        super().__init__(Problem(code, message, None, exit_code, stderr, retry_after_seconds), may_have_run=False)
+        self.step = step
+
+
+def not_run(code: ProblemCode, message: str, stderr: str | None = None) -> TransportError:
+    return TransportError(Problem(code, message, stderr=stderr), may_have_run=False)
+
+
+def last_words(output: bytes) -> str | None:
+    return output.decode(errors="replace").strip()[-STDERR_SHOWN_CHARACTERS:] or None

@@ -1,0 +1,111 @@
+"""The transport: runs each command in a kept shell, within its deadline."""
+
+import asyncio
+import posixpath
+from dataclasses import dataclass
+
+from adapters.model.command import Command, Reply, Stream
+from adapters.model.problem import Problem, ProblemCode
+from adapters.transport import script
+from adapters.transport.accounts import AccountCheck
+from adapters.transport.errors import not_run
+from adapters.transport.link import ChannelLostError, Dialer
+from adapters.transport.pool import PATIENCE_SECONDS, Pool
+from adapters.transport.protocol import TransportError
+from adapters.transport.settings import ActAs
+
+LEAST_PATIENCE_SECONDS = 1
+NEW_SHELLS_TRIED = 3
+
+
+@dataclass(slots=True)
+class _Attempt:
+    deadline: float
+    has_started: bool = False
+    new_shells_lost: int = 0
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.deadline - asyncio.get_running_loop().time())
+
+
+class PooledTransport:
+    def __init__(self, login_account: str, dialer: Dialer, pool: Pool, act_as: ActAs, min_uid: int) -> None:
+        self.login_account = login_account
+        self._dialer = dialer
+        self._pool = pool
+        self._act_as = act_as
+        self._accounts = AccountCheck(self.run, min_uid)
+
+    @property
+    def where(self) -> str:
+        return self._dialer.where
+
+    @property
+    def connection_count(self) -> int:
+        return self._pool.connection_count if self._dialer.is_remote else 0
+
+    async def run(self, command: Command, *, account: str | None = None, stream: Stream | None = None) -> Reply:
+        try:
+            script.check(command)
+        except ValueError as error:
+            raise not_run(ProblemCode.COMMAND_FAILED, f"A command was not sent: {error}.") from None
+        attempt = _Attempt(asyncio.get_running_loop().time() + command.timeout_seconds)
+        try:
+            async with asyncio.timeout_at(attempt.deadline) as timeout:
+                if account is not None:
+                    await self._authorize(account, command.timeout_seconds)
+                return await self._run(command, account or self.login_account, stream, attempt)
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            raise self._timed_out(command, attempt) from None
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def _authorize(self, account: str, timeout_seconds: float) -> None:
+        if self._act_as is not ActAs.LOGIN:
+            try:
+                await self._accounts.require_person(account, timeout_seconds)
+            except TransportError as error:
+                error.may_have_run = False  # What may have run is the check, not the caller's command.
+                raise
+        elif account != self.login_account:
+            raise not_run(
+                ProblemCode.FORBIDDEN,
+                f"This cluster runs commands only as {self.login_account}. "
+                "To run them as each caller, set act_as to certificate, key or sudo.",
+            )
+
+    async def _run(self, command: Command, account: str, stream: Stream | None, attempt: _Attempt) -> Reply:
+        login = self.login_account if self._act_as is ActAs.SUDO else account
+        while True:
+            try:
+                async with self._pool.lend(login, account) as shell:
+                    patience = min(PATIENCE_SECONDS, max(LEAST_PATIENCE_SECONDS, attempt.seconds_left / 2))
+                    await shell.prepare(command, patience)
+                    attempt.has_started = True
+                    return await shell.run(command, attempt.seconds_left, stream)
+            except ChannelLostError:
+                attempt.new_shells_lost += not shell.has_run
+                if attempt.has_started or attempt.new_shells_lost == NEW_SHELLS_TRIED:
+                    when = "while it ran" if attempt.has_started else "before it started"
+                    message = f"The connection to {shell.link.host} was lost with {_name(command)}, {when}. Try again."
+                    problem = Problem(ProblemCode.CLUSTER_UNREACHABLE, message)
+                    raise TransportError(problem, may_have_run=attempt.has_started) from None
+
+    def _timed_out(self, command: Command, attempt: _Attempt) -> TransportError:
+        within = f"on {self.where} within {command.timeout_seconds:g} s"
+        if attempt.has_started:
+            message = f"{_name(command)} did not finish {within}. Try again, or raise timeout_seconds."
+        else:
+            message = (
+                f"{_name(command)} could not start {within}: the host, its login profile or earlier commands are slow. "
+                "Try again, or raise timeout_seconds."
+            )
+        return TransportError(Problem(ProblemCode.TIMEOUT, message), may_have_run=attempt.has_started)
+
+
+def _name(command: Command) -> str:
+    return posixpath.basename(command.argv[0])

@@ -1,0 +1,101 @@
+"""A program on this machine, as a channel."""
+
+import os
+import selectors
+import signal
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from subprocess import PIPE, Popen
+
+from adapters.transport.link import ChannelLostError
+
+PIECE_BYTES = 1 << 20
+
+# A shell cannot undo a signal that was ignored when it started, so under nohup every job would ignore HUP.
+_INHERITED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_WITH_DEFAULT_SIGNALS = """
+import os, signal, sys
+for each in signal.valid_signals():
+    if signal.getsignal(each) == signal.SIG_IGN:
+        signal.signal(each, signal.SIG_DFL)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
+
+def public_environment() -> dict[str, str]:
+    """The gateway's own settings, its token among them, must reach no command and no job."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("HPCQL_")}
+
+
+class Process:
+    """With `is_relay`, the program only carries another's streams, and is ended on closing."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], *, is_relay: bool = False) -> None:
+        self._is_relay = is_relay
+        self._lock = threading.Lock()
+        self._is_interrupted = False
+        if not is_relay and any(signal.getsignal(each) == signal.SIG_IGN for each in _INHERITED):
+            argv = (sys.executable, "-ISc", _WITH_DEFAULT_SIGNALS, *argv)
+        with ExitStack() as stack:
+            self._alarm, self._alarm_bell = os.pipe()
+            stack.callback(os.close, self._alarm)
+            stack.callback(os.close, self._alarm_bell)
+            process = stack.enter_context(
+                Popen(argv, 0, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, start_new_session=True)
+            )
+            self._resources = stack.pop_all()
+        self._pid = process.pid
+        pipes = (process.stdin, process.stdout, process.stderr)
+        self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in pipes if pipe)
+        os.set_blocking(self._stdin, False)
+        self._readable = self._watch(selectors.EVENT_READ, self._stdout, self._stderr)
+        self._writable = self._watch(selectors.EVENT_WRITE, self._stdin)
+
+    def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            self._wait(self._writable)
+            try:
+                rest = rest[os.write(self._stdin, rest[:PIECE_BYTES]) :]
+            except BlockingIOError:
+                continue
+            except OSError:
+                raise ChannelLostError from None
+
+    def receive(self) -> tuple[bytes, bytes]:
+        while len(self._readable.get_map()) > 1:
+            pieces = {end: os.read(end, PIECE_BYTES) for end in self._wait(self._readable)}
+            for end, piece in pieces.items():
+                if not piece:
+                    self._readable.unregister(end)
+            if any(pieces.values()):
+                return pieces.get(self._stdout, b""), pieces.get(self._stderr, b"")
+        raise ChannelLostError
+
+    def interrupt(self) -> None:
+        with self._lock:
+            if not self._is_interrupted:
+                self._is_interrupted = True
+                os.write(self._alarm_bell, b"!")
+
+    def close(self) -> None:
+        self.interrupt()
+        if self._is_relay:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, signal.SIGKILL)
+        self._resources.close()
+
+    def _watch(self, event: int, *ends: int) -> selectors.BaseSelector:
+        selector = selectors.PollSelector()
+        selector.register(self._alarm, selectors.EVENT_READ)
+        for end in ends:
+            selector.register(end, event)
+        return selector
+
+    def _wait(self, selector: selectors.BaseSelector) -> list[int]:
+        ready = [key.fd for key, _ in selector.select()]
+        if self._is_interrupted:
+            raise ChannelLostError
+        return ready

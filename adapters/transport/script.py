@@ -1,0 +1,181 @@
+r"""The POSIX sh that runs on the cluster.
+
+The gateway and a kept shell take turns, so that the shell never reads ahead into what is not shell text:
+
+    gateway  defines the command          shell  marks `begin`
+    gateway  sends the deadline           shell  runs the command, and marks its exit code
+    gateway  sends an empty line, which stands the guard down
+
+Nothing runs until the deadline's line has arrived. A mark is `\036`, a random marker, a word and a newline, on both
+streams. Descriptor 7 is the gateway's input, and 5 a spooled stdin. No variable here is exported to a command.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from adapters.model.command import Command
+from adapters.transport.quoting import quote
+
+SHELL = ("/bin/sh", "-s")
+MARK = b"\036"
+INLINE_STDIN_BYTES = 8192
+"""More is spooled to a file: bash reads its script from a pipe a byte at a time."""
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_EXPORTED = re.compile(rb"^(?:export|declare -x) ([A-Za-z_][A-Za-z0-9_]*)", re.MULTILINE)
+_PRINTF_TEXT = [chr(byte) if 32 <= byte < 127 and chr(byte) not in "\\%'-" else f"\\{byte:03o}" for byte in range(256)]
+
+_MARK = r"""
+hpcql_mark() { printf '\036%s%s\n' "$hpcql_marker" "$1"; printf '\036%s%s\n' "$hpcql_marker" "$1" >&2; }
+"""
+
+# The guard ends the shell and all below it when the time is up or the gateway has gone. It walks the process tree
+# because a shell with no terminal cannot make process groups, and under sudo does not lead its own.
+_GUARD = r"""
+hpcql_guard() {
+  PATH=/usr/bin:/bin:$PATH
+  sleep "$1" 7<&- &
+  timer=$!
+  { read -r line; heard=$?; kill -s KILL "$timer"; exit "$heard"; } <&7 &
+  wait "$timer" || ! wait "$!" || exit
+  tree=$({ ps -A -o pid= -o ppid= || grep '^PPid:' /proc/[0-9]*/status | tr -c '0-9\n' ' '; } | awk -v top=$$ '
+    function walk(pid, count, each) { print pid; for (count = split(below[pid], each); count; count--) walk(each[count]) }
+    $1 != $2 { below[$2] = below[$2] " " $1 }
+    END { walk(top) }')
+  (kill -s KILL $tree)
+  exit
+}
+"""
+
+# A command runs in the foreground, because one in the background would pass an ignored SIGINT on to its jobs.
+# One that outlives its caller writes through drains, so that a lost connection cannot send it SIGPIPE.
+_KEPT = r"""
+unset TMOUT
+hpcql_tool() (PATH=/usr/bin:/bin:$PATH; exec "$@")
+hpcql_drain() { hpcql_tool cat || hpcql_tool cat >/dev/null; }
+hpcql_begin() { hpcql_mark begin; read -r hpcql_seconds || exit; }
+hpcql_end() { exec 5<&-; unset -f hpcql_command; hpcql_mark "$1"; }
+hpcql_guarded() {
+  hpcql_begin
+  hpcql_guard "$hpcql_seconds" >/dev/null 2>&1 5<&- &
+  hpcql_command
+  hpcql_end "$?"
+  wait
+}
+hpcql_outliving() {
+  hpcql_begin
+  { hpcql_code=$(
+    { { { hpcql_command 2>&1 >&4; echo "$?" >&6; } | hpcql_drain >&2; } 4>&1 | hpcql_drain >&3; } 6>&1
+  ); } 3>&1
+  hpcql_end "$hpcql_code"
+}
+hpcql_spool() {
+  hpcql_mark begin
+  hpcql_file=$(hpcql_tool mktemp "${TMPDIR:-/tmp}/hpcql.XXXXXXXX" || hpcql_tool mktemp "$HOME/.hpcql.XXXXXXXX") &&
+    command exec 4>"$hpcql_file" 5<"$hpcql_file" && hpcql_tool rm -f "$hpcql_file" &&
+    hpcql_tool head -c "$1" >&4 || { hpcql_mark 1; hpcql_tool cat >/dev/null; exit; }
+  exec 4>&-
+  hpcql_mark 0
+}
+"""
+
+# Runs in a login shell, whose options, aliases and traps the `exec` then leaves behind. Its text comes in a variable,
+# which `ps` shows to no one else. Descriptor 8 ends when the guard of the start has stood down.
+_AFTER_PROFILE = r"""
+set +aeuvx
+unset hpcql_start
+{mark}
+hpcql_marker={marker}
+hpcql_mark profile
+{exports}
+eval {setup} 7<&- 8<&-
+hpcql_code=$?
+set +aeuvx
+hpcql_mark "$hpcql_code"
+read -r hpcql_line <&8
+unset hpcql_marker hpcql_code hpcql_line
+unset -f hpcql_mark
+trap - HUP INT QUIT PIPE ALRM TERM USR1 USR2 TSTP TTIN TTOU
+cd 2>/dev/null || cd /
+exec /bin/sh -s <&7 8<&-
+"""
+
+_START = r"""{{
+{functions}
+hpcql_marker={marker}
+hpcql_mark hello
+cd 2>/dev/null || cd /
+exec 7<&0
+hpcql_login=$(command -v bash) || hpcql_login=/bin/sh
+hpcql_guard {seconds} 2>/dev/null | {{
+  hpcql_start={after_profile} "$hpcql_login" -l -c 'eval "$hpcql_start"' 8<&0 </dev/null
+  hpcql_mark ended
+}}
+exit
+}}
+"""
+
+
+def start(marker: str, seconds: int, setup: str | None, env: Mapping[str, str], extra_path: str | None) -> bytes:
+    """Marks `hello`, `profile`, and the exit code of `setup`; or `ended` as soon as the login shell has."""
+    path = f'export PATH="$PATH":{quote([extra_path])}; ' if extra_path else ""
+    after_profile = _AFTER_PROFILE.format(
+        mark=_MARK, marker=marker, exports=path + _exports(env), setup=quote([(setup or ":").replace("\r\n", "\n")])
+    )
+    return _encode(
+        _START.format(functions=_MARK + _GUARD, marker=marker, seconds=seconds, after_profile=quote([after_profile]))
+    )
+
+
+def keep(marker: str) -> bytes:
+    """Stands the guard of the start down. Marks `begin`, lists the exported variables, and marks 0."""
+    return _encode(f"\n{{{_MARK}{_GUARD}{_KEPT}hpcql_marker={marker}; hpcql_mark begin; export -p; hpcql_mark 0; }}\n")
+
+
+def exported_names(listing: bytes) -> frozenset[str]:
+    return frozenset(name.decode() for name in _EXPORTED.findall(listing))
+
+
+def spool(marker: str, size: int) -> bytes:
+    """Marks `begin`, takes that many bytes for the next command's stdin, and marks 0 if it has kept them all."""
+    return _encode(f"{{ hpcql_marker={marker}; hpcql_spool {size}; }}\n")
+
+
+def is_spooled(command: Command) -> bool:
+    return len(command.stdin) > INLINE_STDIN_BYTES
+
+
+def check(command: Command) -> None:
+    """Raises ValueError for what no command can be given."""
+    if not command.argv or command.argv[0].startswith("-"):
+        raise ValueError("a command needs a name that does not start with -")
+    _encode(_exports(command.env) + quote(command.argv))
+
+
+def define(marker: str, command: Command, exported: Iterable[str]) -> bytes:
+    """Marks `begin`, and waits for the deadline's line."""
+    prefixes = tuple(name[:-1] for name in command.unset if name.endswith("*"))
+    names = [name for name in exported if name in command.unset or name.startswith(prefixes)]
+    unset = f"unset {quote(names)}; " if names else ""
+    if is_spooled(command):
+        feed, source = "", "<&5"
+    elif command.stdin:
+        feed, source = f"printf '{''.join(_PRINTF_TEXT[byte] for byte in command.stdin)}' | ", ""
+    else:
+        feed, source = "", "</dev/null"
+    body = f"{feed}({unset}{_exports(command.env)}exec {quote(command.argv)}) {source} 3>&- 4>&- 5<&- 6>&- 7<&-"
+    how = "hpcql_outliving" if command.outlives_caller else "hpcql_guarded"
+    return _encode(f"{{ hpcql_marker={marker}; hpcql_command() {{ {body}; }}; {how}; }}\n")
+
+
+def _exports(env: Mapping[str, str]) -> str:
+    if not all(_VARIABLE.fullmatch(name) for name in env):
+        raise ValueError("a variable's name must be letters, digits and _, and not start with a digit")
+    return f"export {quote(f'{name}={value}' for name, value in env.items())}; " if env else ""
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ValueError("an argument or variable holds half of a surrogate pair, which is not text") from None

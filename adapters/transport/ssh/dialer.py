@@ -1,0 +1,136 @@
+"""Chooses a login host: one connect at a time, failover and back-off."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from adapters.model.problem import ProblemCode
+from adapters.transport.errors import ConnectError, Step
+from adapters.transport.link import Link
+from adapters.transport.settings import split_destination
+from adapters.transport.worker import in_background
+
+log = logging.getLogger(__name__)
+
+HOST_PAUSES_SECONDS = (0.25, 0.5, 1, 2)
+LOGIN_PAUSES_SECONDS = (2, 4, 8, 15, 30, 60)
+"""Longer, because sites ban an address that keeps failing to log in."""
+FORGOTTEN_SECONDS = 600
+RETRY_WAIT_SECONDS = 3
+"""How long callers wait for a new try at hosts that were down. The try goes on without them."""
+
+_HOST_STEPS = frozenset({Step.NAME_LOOKUP, Step.CONNECTION, Step.HOST_KEY})
+_PASSING_STEPS = frozenset({Step.SETTINGS, Step.NAME_LOOKUP, Step.CONNECTION})
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    error: ConnectError
+    count: int
+    retry_at: float
+
+
+class SshDialer:
+    is_remote = True
+
+    def __init__(self, hosts: Sequence[str], login: str, connect: Callable[[str, str], Link]) -> None:
+        """`connect` takes a host and an account, and blocks."""
+        self._hosts = list(hosts)
+        self._login = login
+        self._connect = connect
+        self._current = hosts[0]
+        self._one_at_a_time = asyncio.Lock()
+        self._trying_since: float | None = None
+        self._failures: dict[tuple[str, str | None], _Failure] = {}
+        """By host, and by account where one account's failure says nothing of the others."""
+        self._host_of: WeakKeyDictionary[Link, str] = WeakKeyDictionary()
+
+    @property
+    def where(self) -> str:
+        return split_destination(self._current).host
+
+    async def dial(self, account: str) -> Link:
+        if all(self._is_resting(host, account) for host in self._hosts):
+            raise self._summary(account)
+        async with self._one_at_a_time:
+            self._trying_since = time.monotonic()
+            try:
+                for host in sorted(self._hosts, key=lambda host: host != self._current):
+                    if not self._is_resting(host, account) and (link := await self._try(host, account)):
+                        return link
+            finally:
+                self._trying_since = None
+        raise self._summary(account)
+
+    def excuse(self, account: str) -> ConnectError | None:
+        is_slow = self._trying_since is not None and time.monotonic() - self._trying_since > RETRY_WAIT_SECONDS
+        return (
+            self._summary(account) if is_slow and all((host, None) in self._failures for host in self._hosts) else None
+        )
+
+    def report(self, link: Link, account: str, error: ConnectError | None) -> ConnectError | None:
+        host = self._host_of[link]
+        if error:
+            self._note(host, account, error)
+            return self._summary(account) if all(self._failure(each, account) for each in self._hosts) else None
+        self._failures.pop((host, account), None)
+        return None
+
+    async def _try(self, host: str, account: str) -> Link | None:
+        attempt = in_background(partial(self._connect, host, account))
+        try:
+            link = await asyncio.wrap_future(attempt)
+        except asyncio.CancelledError:
+            attempt.add_done_callback(_close_unwanted)
+            raise
+        except ConnectError as error:
+            self._note(host, None if error.step in _HOST_STEPS else account, error)
+            return None
+        log.info("Logged in to %s as %s", link.host, account)
+        self._failures.pop((host, None), None)
+        self._current = self._host_of[link] = host
+        return link
+
+    def _note(self, host: str, account: str | None, error: ConnectError) -> None:
+        log.warning("%s", error)
+        now = time.monotonic()
+        self._failures = {key: each for key, each in self._failures.items() if now < each.retry_at + FORGOTTEN_SECONDS}
+        if error.step is Step.LOGIN:
+            self._failures.pop((host, None), None)
+        last = self._failures.get((host, account))
+        count = last.count + 1 if last and last.error.step is error.step else 0
+        pauses = HOST_PAUSES_SECONDS if error.step in _PASSING_STEPS else LOGIN_PAUSES_SECONDS
+        self._failures[host, account] = _Failure(error, count, now + pauses[min(count, len(pauses) - 1)])
+
+    def _failure(self, host: str, account: str) -> _Failure | None:
+        found = (self._failures.get((host, whose)) for whose in (None, account))
+        return max(filter(None, found), key=lambda failure: failure.retry_at, default=None)
+
+    def _is_resting(self, host: str, account: str) -> bool:
+        failure = self._failure(host, account)
+        return failure is not None and time.monotonic() < failure.retry_at
+
+    def _summary(self, account: str) -> ConnectError:
+        """Every host's failure, under the step of the one that got furthest."""
+        failures = [failure for host in self._hosts if (failure := self._failure(host, account))]
+        furthest = max((failure.error for failure in failures), key=lambda error: list(Step).index(error.step))
+        is_refusal = furthest.step is Step.LOGIN and account != self._login
+        wait = min(failure.retry_at for failure in failures) - time.monotonic()
+        return ConnectError(
+            furthest.step,
+            "\n".join(dict.fromkeys(failure.error.problem.message for failure in failures)),
+            code=ProblemCode.FORBIDDEN if is_refusal else furthest.problem.code,
+            stderr=furthest.problem.stderr,
+            retry_after_seconds=max(1, math.ceil(wait)),
+        )
+
+
+def _close_unwanted(attempt: Future[Link]) -> None:
+    if not attempt.cancelled() and not attempt.exception():
+        attempt.result().close()

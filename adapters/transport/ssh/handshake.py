@@ -1,0 +1,126 @@
+"""Connects with paramiko: through each jump host, checking its key and logging in."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from typing import cast
+
+import paramiko
+
+from adapters.transport.errors import ConnectError, Step
+from adapters.transport.link import Link
+from adapters.transport.settings import SshSettings, split_destination
+from adapters.transport.ssh.config import Hop, route
+from adapters.transport.ssh.credentials import Credentials
+from adapters.transport.ssh.known_hosts import HostKey, KnownHost
+from adapters.transport.ssh.session import FAILURES, WINDOW_BYTES, ParamikoLink, close_all
+from adapters.transport.ssh.wire import Wire, no_connection, open_socket
+
+# paramiko logs a traceback for each failure that is reported here in a sentence.
+QUIET_LOG = f"{__name__}.paramiko"
+logging.getLogger(QUIET_LOG).setLevel(logging.CRITICAL)
+
+NEVER_BYTES = 1 << 40
+
+
+class _Client(paramiko.Transport):
+    def __init__(self, wire: Wire, known: KnownHost, timeout_seconds: float) -> None:
+        super().__init__(cast(socket.socket, wire))
+        self._known = known
+        self.set_log_channel(QUIET_LOG)
+        self.banner_timeout = self.handshake_timeout = self.auth_timeout = timeout_seconds
+        # A connection is retired long before. This keeps one huge reply from meeting paramiko's rekey on the way.
+        self.packetizer.REKEY_BYTES = NEVER_BYTES
+        options = self.get_security_options()
+        # GCM needs no separate MAC, which makes it the fastest here.
+        options.ciphers = sorted(options.ciphers, key=lambda cipher: "gcm" not in cipher)
+
+    @property
+    def preferred_keys(self) -> tuple[str, ...]:
+        return self._known.prefer(super().preferred_keys)
+
+
+def connect(settings: SshSettings, credentials: Credentials, host: str, account: str) -> Link:
+    *jumps, target = route(settings, host, account)
+    is_caller = account != credentials.login
+    seconds = settings.connect_timeout_seconds
+    clients: list[paramiko.Transport] = []
+    is_late = threading.Event()
+
+    def give_up() -> None:
+        is_late.set()
+        close_all(clients)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        for hop in (*jumps, target):
+            known = KnownHost(hop.key_name, hop.known_hosts)
+            as_caller = is_caller and hop is target
+            keys = (
+                credentials.caller_keys(account)
+                if as_caller
+                else credentials.login_keys(hop, is_jump=hop is not target)
+            )
+            carrier = _tunnel(clients[-1], hop, seconds) if clients else open_socket(hop, seconds)
+            wire = Wire(carrier, settings.stall_seconds + seconds)
+            clients.append(client := _Client(wire, known, seconds))
+            client.start_client(timeout=seconds)
+            _verify(client, known)
+            if not _log_in(client, hop, keys):
+                if is_late.is_set():
+                    raise TimeoutError
+                raise credentials.refusal(hop.address, hop.user, is_caller=as_caller)
+    except BaseException as error:
+        close_all(clients)
+        if isinstance(error, FAILURES):
+            cause = (
+                f"no login within {seconds:g} s" if is_late.is_set() else f"the SSH handshake failed ({error!s:.200})"
+            )
+            raise no_connection(hop.address, cause.removesuffix(" ()")) from None
+        raise
+    finally:
+        timer.cancel()
+    wire.stall_seconds = settings.stall_seconds
+    return ParamikoLink(split_destination(host).host, clients, wire)
+
+
+def _tunnel(jump: paramiko.Transport, hop: Hop, seconds: float) -> paramiko.Channel:
+    try:
+        return jump.open_channel(
+            "direct-tcpip", (hop.hostname, hop.port), ("127.0.0.1", 0), window_size=WINDOW_BYTES, timeout=seconds
+        )
+    except paramiko.ChannelException as error:
+        raise no_connection(hop.address, f"the jump host answered {error.text!r}") from None
+
+
+def _verify(client: paramiko.Transport, known: KnownHost) -> None:
+    key = client.get_remote_server_key()
+    shown = key.public_blob
+    known.verify(HostKey(key.get_name(), key.asbytes()), HostKey(shown.key_type, shown.key_blob) if shown else None)
+
+
+def _log_in(client: paramiko.Transport, hop: Hop, keys: Iterator[paramiko.PKey]) -> bool:
+    was_refused = False
+    for key in keys:
+        try:
+            wanted = client.auth_publickey(hop.user, key)
+        except paramiko.BadAuthenticationType as error:
+            wanted = error.allowed_types
+        except FAILURES:
+            if client.is_active():
+                was_refused = True
+                continue
+            if was_refused:  # sshd hangs up after MaxAuthTries.
+                return False
+            raise
+        if client.is_authenticated():
+            return True
+        raise ConnectError(
+            Step.LOGIN,
+            f"{hop.address} asks {hop.user} for more than a key ({', '.join(wanted)}). "
+            'Set ssh.client = "system", with Kerberos or a ControlMaster.',
+        )
+    return False

@@ -1,0 +1,213 @@
+"""Connects with this machine's `ssh`. A connection is a ControlMaster: the user's if one is running, else our own."""
+
+import base64
+import math
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from adapters.transport.errors import ConnectError, Step, last_words
+from adapters.transport.link import Channel, ChannelLostError, Link
+from adapters.transport.process import Process, public_environment
+from adapters.transport.settings import SshSettings, split_destination
+from adapters.transport.ssh.config import config_files
+from adapters.transport.ssh.credentials import Credentials
+from adapters.transport.ssh.known_hosts import HostKey, unknown_key
+from adapters.transport.ssh.session import PROBES_PER_STALL
+from adapters.transport.ssh.wire import no_connection, no_such_name
+from adapters.transport.worker import in_background
+
+LOOK_AGAIN_SECONDS = 0.01
+
+# The master leads its own process group, which ends with its input: even a gateway that is killed leaves none behind.
+_TIED_TO_INPUT = ("/bin/sh", "-c", 'exec 3<&0; { read -r _ <&3; kill 0; } >/dev/null 2>&1 & exec "$@" 3<&-', "ssh")
+
+_PINNED = """\
+BatchMode yes
+StrictHostKeyChecking yes
+NoHostAuthenticationForLocalhost no
+UpdateHostKeys no
+ClearAllForwardings yes
+ForwardAgent no
+ForwardX11 no
+PermitLocalCommand no
+RemoteCommand none
+RequestTTY no
+ControlPersist no
+LogLevel INFO
+"""
+
+
+class SystemLink:
+    is_worn = False
+
+    def __init__(self, settings: SshSettings, host: str, account: str) -> None:
+        self.host, port, _ = split_destination(host)
+        self._settings = settings
+        self._account = account
+        self._folder = Path(tempfile.mkdtemp(prefix="hpcql-"))
+        self._control_path = str(self._folder / "s")
+        self._options = ["-F", str(self._folder / "config"), "-l", account]
+        self._options += ["-p", str(port or settings.port)] if port or settings.port else []
+        self._options += ["-o", f"ProxyJump={settings.jump}"] if settings.jump else []
+        # ssh starts jump hosts through $SHELL, which for a service account is often nologin.
+        self._env = {**public_environment(), "SHELL": "/bin/sh"}
+        self._master: Process | None = None
+        self._has_ended = threading.Event()
+        self._said = b""
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._has_ended.is_set()
+
+    def open(self, argv: tuple[str, ...], patience_seconds: float | None) -> Channel:
+        # Without the master, ssh would quietly make a connection of its own; ProxyCommand stops that.
+        options = ("-S", self._control_path, "-o", "ControlMaster=no", "-o", "ProxyCommand=false")
+        try:
+            return Process(self._ssh(*options, command=f"exec {' '.join(argv)}"), self._env, is_relay=True)
+        except OSError:
+            raise ChannelLostError from None
+
+    def close(self) -> None:
+        self._has_ended.set()
+        if self._master:
+            self._master.interrupt()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def log_in(self, credentials: Credentials) -> None:
+        is_caller = self._account != credentials.login
+        self._write_config(credentials.login)
+        effective = self._effective_options()
+        if not is_caller and "controlpath" in effective and self._run("-O", "check").returncode == 0:
+            self._control_path = effective["controlpath"]
+            return
+        identity = self._identity(credentials) if is_caller else ()
+        options = ("-N", "-S", self._control_path, "-o", "ControlMaster=yes", *identity)
+        self._master = Process((*_TIED_TO_INPUT, *self._ssh(*options)), self._env, is_relay=True)
+        in_background(self._listen)
+        seconds = self._settings.connect_timeout_seconds
+        deadline = time.monotonic() + seconds
+        while not Path(self._control_path).exists():
+            if self._has_ended.wait(LOOK_AGAIN_SECONDS):
+                raise self._diagnose(credentials, effective)
+            if time.monotonic() > deadline:
+                raise no_connection(self.host, f"no login within {seconds:g} s")
+        (self._folder / "key").unlink(missing_ok=True)
+
+    def _ssh(self, *options: str, command: str | None = None) -> list[str]:
+        return ["ssh", *options, *self._options, "--", self.host, *([command] if command else [])]
+
+    def _run(self, *options: str, command: str | None = None) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run(
+            self._ssh(*options, command=command),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=self._env,
+            timeout=self._settings.connect_timeout_seconds,
+            start_new_session=True,
+        )
+
+    def _write_config(self, login: str) -> None:
+        """A file, because ssh hands -F on to its jump hosts, and no -o. In it, the first value of a key wins."""
+        settings = self._settings
+        lines = [_PINNED, f"ServerAliveInterval {math.ceil(settings.stall_seconds / PROBES_PER_STALL)}"]
+        lines += [f"ServerAliveCountMax {PROBES_PER_STALL - 1}"]
+        if settings.known_hosts:
+            lines += [f"UserKnownHostsFile {_path(settings.known_hosts)}", "GlobalKnownHostsFile /dev/null"]
+        lines += ["Match all" if self._account == login else f"Match user *,!{self._account}"]
+        if settings.key_file:
+            lines += [f"IdentityFile {_path(settings.key_file)}", "IdentitiesOnly yes"]
+        if settings.certificate_file:
+            lines += [f"CertificateFile {_path(settings.certificate_file)}"]
+        lines += ["Match all", *(f'Include "{path}"' for path in config_files(settings))]
+        (self._folder / "config").write_text("\n".join(lines) + "\n")
+        for key in ("key_file", "certificate_file", "config_file"):
+            if (path := getattr(settings, key)) and not os.access(path, os.R_OK):
+                raise ConnectError(Step.SETTINGS, f"{path} (ssh.{key}) cannot be read. Check the path.")
+
+    def _effective_options(self) -> dict[str, str]:
+        done = self._run("-G")
+        if done.returncode:
+            message = (
+                f"ssh cannot read its configuration: {last_words(done.stderr)}. Repair it, or set ssh.config_file."
+            )
+            raise ConnectError(Step.SETTINGS, message)
+        return dict(line.partition(" ")[::2] for line in done.stdout.decode(errors="replace").splitlines())
+
+    def _identity(self, credentials: Credentials) -> tuple[str, ...]:
+        key = credentials.of_caller(self._account)
+        if not isinstance(key, Path):  # ssh reads keys only from files. The folder is private.
+            certified, key = key, self._folder / "key"
+            key.touch(0o600)
+            key.write_bytes(certified.private_key)
+            (self._folder / "key-cert.pub").write_bytes(certified.certificate)
+        only_this = ("IdentitiesOnly=yes", "IdentityAgent=none", "PreferredAuthentications=publickey")
+        return tuple(f"-o{option}" for option in (f"IdentityFile={_path(key)}", *only_this))
+
+    def _listen(self) -> None:
+        if master := self._master:
+            with suppress(ChannelLostError):
+                while True:
+                    self._said = (self._said + master.receive()[1])[-8192:]
+            self._has_ended.set()
+            master.close()
+
+    def _diagnose(self, credentials: Credentials, effective: dict[str, str]) -> ConnectError:
+        said = last_words(self._said) or "ssh gave no reason"
+        if name := re.search(r"Could not resolve hostname (\S+):", said):
+            return no_such_name(name[1])
+        if "Host key verification failed" in said or "REVOKED" in said:
+            if "host key is known" in said and (shown := self._shown_key()):
+                return unknown_key(*shown, self._settings.known_hosts or effective["userknownhostsfile"].split()[0])
+            message = (
+                f"ssh refused a host key on the way to {self.host}. Confirm it with the site, then repair known_hosts."
+            )
+            return ConnectError(Step.HOST_KEY, message, stderr=said)
+        if "Permission denied (" in said or "Too many authentication failures" in said:
+            is_caller = self._account != credentials.login
+            message = credentials.refusal(self.host, self._account, is_caller=is_caller).problem.message
+            hint = "" if is_caller else " If the site needs Kerberos or MFA, run kinit or start the ControlMaster."
+            return ConnectError(Step.LOGIN, message + hint, stderr=said)
+        return no_connection(self.host, said.splitlines()[-1].strip())
+
+    def _shown_key(self) -> tuple[str, HostKey] | None:
+        """ssh prints no key that it refuses, so a second visit, which offers no login, notes it in a scratch file."""
+        noted = self._folder / "shown"
+        options = (
+            f"UserKnownHostsFile={_path(noted)}",
+            "StrictHostKeyChecking=accept-new",
+            "HashKnownHosts=no",
+            "PreferredAuthentications=none",
+            "ControlPath=none",
+        )
+        with suppress(subprocess.TimeoutExpired, OSError, ValueError):
+            self._run(*(f"-o{option}" for option in options), command="exit")
+            name, kind, blob = noted.read_text().split()[:3]
+            return name, HostKey(kind, base64.b64decode(blob))
+        return None
+
+
+def connect(settings: SshSettings, credentials: Credentials, host: str, account: str) -> Link:
+    if not shutil.which("ssh"):
+        raise ConnectError(Step.SETTINGS, 'ssh is not on the PATH. Install OpenSSH, or set ssh.client = "paramiko".')
+    link = None
+    try:
+        link = SystemLink(settings, host, account)
+        link.log_in(credentials)
+    except BaseException as error:
+        if link:
+            link.close()
+        if isinstance(error, OSError | subprocess.TimeoutExpired):
+            raise no_connection(host, f"ssh could not be run ({type(error).__name__})") from None
+        raise
+    return link
+
+
+def _path(path: Path) -> str:
+    return '"' + str(path).replace("%", "%%") + '"'

@@ -1,0 +1,51 @@
+"""A thread of one's own, so that a host that hangs holds up no other."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class Worker:
+    """Makes calls in order. Unlike an executor's threads, it never keeps the process from exiting."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=self._work, name="hpcql-transport", daemon=True).start()
+
+    def submit(self, function: Callable[[], Result]) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._calls.put(partial(_settle, future, function))
+        return future
+
+    async def call(self, function: Callable[[], Result]) -> Result:
+        return await asyncio.wrap_future(self.submit(function))
+
+    def stop(self) -> None:
+        """Ends the thread after the calls already made."""
+        self._calls.put(None)
+
+    def _work(self) -> None:
+        while call := self._calls.get():
+            call()
+            del call  # It may hold a command's whole input and output.
+
+
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    worker = Worker()
+    future = worker.submit(function)
+    worker.stop()
+    return future
+
+
+def _settle(future: Future[Result], function: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
