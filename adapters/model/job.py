@@ -132,6 +132,8 @@ class Job(Struct, kw_only=True, omit_defaults=True, gc=False):
     cluster: str = ""
     observed_at: float = 0
     tags: tuple[str, ...] = ()
+    missing_since: float | None = None
+    """When the queue first lacked it."""
     tasks: "tuple[Job, ...] | None" = None
     """On an array's parent: its task and range rows, which never overlap."""
 

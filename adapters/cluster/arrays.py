@@ -1,0 +1,134 @@
+"""An array's parent, drawn from its task and range rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec import structs
+
+from adapters.model.indices import Indices
+from adapters.model.job import INDEX_SLOT, STARTED, WAITING, Job, JobOutcome, JobState
+
+MOST_ACTIVE_FIRST = (
+    JobState.RUNNING,
+    JobState.COMPLETING,
+    JobState.SUSPENDED,
+    JobState.UNKNOWN,
+    JobState.BLOCKED,
+    JobState.QUEUED,
+    JobState.HELD,
+    JobState.SUBMITTED,
+    JobState.FINISHED,
+)
+_TOTALS = ("cpus", "gpus", "node_count", "memory_bytes")
+
+
+def size(row: Job) -> int:
+    """How many jobs a plain, task or range row stands for."""
+    return len(row.array_indices) if row.is_range and row.array_indices else 1
+
+
+def first_index(row: Job) -> int:
+    return row.array_indices.first if row.array_indices else row.array_index or 0
+
+
+def indices_of(rows: Iterable[Job]) -> Indices:
+    single: list[int] = []
+    ranges: list[range] = []
+    for row in rows:
+        if row.array_indices is not None:
+            ranges += row.array_indices.ranges()
+        elif row.array_index is not None:
+            single.append(row.array_index)
+    if not ranges:
+        return Indices.of(single)
+    # One range for each single task, so that none of them overlaps a long range and has it walked.
+    spans = Indices.from_ranges(ranges)
+    return Indices.from_ranges([*spans.ranges(), *(range(index, index + 1) for index in single if index not in spans)])
+
+
+def task_of(tasks: Job, index: int) -> Job:
+    """One task out of a range row."""
+    native_id = tasks.native_id.replace(INDEX_SLOT, str(index))
+    return structs.replace(tasks, native_id=native_id, array_index=index, array_indices=None, alias=None)
+
+
+def find_task(rows: Iterable[Job], index: int) -> Job | None:
+    for row in rows:
+        if row.array_index == index:
+            return row
+        if row.array_indices and index in row.array_indices:
+            return task_of(row, index)
+    return None
+
+
+def counts(rows: Iterable[Job]) -> dict[tuple[JobState, JobOutcome | None], int]:
+    tally: Counter[tuple[JobState, JobOutcome | None]] = Counter()
+    for row in rows:
+        tally[row.state, row.outcome] += size(row)
+    return dict(tally)
+
+
+def task_count(parent: Job) -> int:
+    return max(len(parent.array_indices or ()), sum(map(size, parent.tasks or ())))
+
+
+def parent_of(own: Job | None, rows: Sequence[Job], made_with: Indices | None, *, all_known: bool) -> Job:
+    """`own` is the scheduler's row for the array, if it has one. Without `all_known`, tasks may have gone unseen."""
+    tasks = tuple(sorted(rows, key=first_index))
+    made_with = made_with or (own.array_indices if own else None)
+    if not tasks:
+        assert own is not None
+        return structs.replace(own, tasks=())
+    lead = min(tasks, key=lambda task: MOST_ACTIVE_FIRST.index(task.state))
+    lacks_some = made_with is not None and sum(map(size, tasks)) < len(made_with)
+    if lead.state is JobState.FINISHED:
+        lead = next((task for task in tasks if task.outcome is not JobOutcome.SUCCEEDED), lead)
+        if lacks_some and own and (own.state is not JobState.FINISHED or lead.outcome is JobOutcome.SUCCEEDED):
+            lead = own
+        elif not all_known and (lacks_some or made_with is None):
+            lead = structs.replace(lead, state=JobState.COMPLETING, outcome=None, exit_code=None, exit_signal=None)
+        elif lacks_some and lead.outcome is JobOutcome.SUCCEEDED:
+            lead = structs.replace(lead, outcome=JobOutcome.UNKNOWN, exit_code=None)
+
+    base = own or lead
+    running = [task for task in tasks if task.state in STARTED]
+    started_at = min((task.started_at for task in tasks if task.started_at), default=None)
+    ended = lead.state is JobState.FINISHED
+    finished_at = max((task.finished_at for task in tasks if task.finished_at), default=None) if ended else None
+    until = finished_at if ended else lead.observed_at
+    return structs.replace(
+        base,
+        native_id=base.array_id,
+        alias=None,
+        array_index=None,
+        array_indices=made_with,
+        array_max_running=next((row.array_max_running for row in (base, *tasks) if row.array_max_running), None),
+        tasks=tasks,
+        state=lead.state,
+        native_state=base.native_state,
+        reason=lead.reason if lead.state in WAITING else None,
+        outcome=lead.outcome,
+        exit_code=lead.exit_code if ended else None,
+        exit_signal=lead.exit_signal if ended else None,
+        submitted_at=min((row.submitted_at for row in (base, *tasks) if row.submitted_at), default=None),
+        started_at=started_at,
+        finished_at=finished_at,
+        expected_start_at=None if started_at else lead.expected_start_at,
+        elapsed_seconds=max(int(until - started_at), 0) if started_at and until else lead.elapsed_seconds,
+        cpu_seconds=_sum(task.cpu_seconds for task in tasks),
+        peak_memory_bytes=max((task.peak_memory_bytes for task in tasks if task.peak_memory_bytes), default=None),
+        node_names=tuple(dict.fromkeys(name for task in running or tasks for name in task.node_names or ())),
+        depends_on=lead.depends_on,
+        missing_since=lead.missing_since if all(task.missing_since or _ended(task) for task in tasks) else None,
+        observed_at=max(task.observed_at for task in tasks),
+        **{total: _sum(getattr(task, total) for task in running or [lead]) for total in _TOTALS},
+    )
+
+
+def _ended(task: Job) -> bool:
+    return task.state is JobState.FINISHED
+
+
+def _sum(values: Iterable[int | None]) -> int | None:
+    given = [value for value in values if value is not None]
+    return sum(given) if given else None

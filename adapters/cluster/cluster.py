@@ -1,0 +1,409 @@
+"""One configured cluster: whose account does what, and the parts that each account's view is made of."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from adapters.cluster import output, receipts
+from adapters.cluster.arrays import parent_of, size
+from adapters.cluster.detection import detect
+from adapters.cluster.family import Family
+from adapters.cluster.history import History
+from adapters.cluster.inventory import Inventory
+from adapters.cluster.memory import Memory, Origin
+from adapters.cluster.reader import Reader
+from adapters.cluster.runner import CommandObserver, Runner
+from adapters.cluster.settings import CommonClusterSettings
+from adapters.cluster.sharing import Batcher, Shared, Tasks, deadline
+from adapters.cluster.sight import Sight
+from adapters.cluster.store import Store
+from adapters.cluster.tracker import Tracker
+from adapters.cluster.watcher import Watcher
+from adapters.model.job import Job, JobRef, JobState, OutputStream
+from adapters.model.native import SchedulerKind
+from adapters.model.problem import Problem, ProblemCode, ProblemError, forbidden
+from adapters.model.viewer import Viewer
+from adapters.schedulers.protocol import Scheduler
+from adapters.schedulers.registry import SCHEDULERS
+from adapters.transport import open_transport
+from adapters.transport.settings import ActAs
+
+log = logging.getLogger(__name__)
+
+IDLE_VIEW_SECONDS = 600
+MAX_ID_CHARACTERS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterStatus:
+    up: bool
+    checked_at: float
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    snapshot_age_seconds: float | None
+    cache_hits: int
+    cache_misses: int
+    connections: int
+    subscribers: int
+    jobs_by_state: dict[JobState, int]
+
+
+@dataclass(slots=True)
+class View:
+    """The cluster as one account reads it. With `query_as = "login"` there is only one."""
+
+    tracker: Tracker
+    reader: Reader
+    history: History
+    watcher: Watcher
+    inventory: Inventory
+    used_at: float = 0
+
+
+class Cluster:
+    def __init__(
+        self, cluster_id: str, settings: CommonClusterSettings, store: Store, observer: CommandObserver | None = None
+    ) -> None:
+        self.id = cluster_id
+        self.settings = settings
+        self.title = settings.title or cluster_id
+        self.transport = open_transport(settings.ssh, act_as=settings.act_as, setup=settings.setup, env=settings.env)
+        self.submit_turns = asyncio.Semaphore(settings.max_submit_commands)
+        self.deadline_seconds = settings.timeout_seconds + 1
+        """Of a whole read. A command's own deadline comes first, since its error says more."""
+        self._store = store
+        self._observer = observer
+        self._tasks = Tasks()
+        self._scheduler = SCHEDULERS[settings.scheduler] if settings.scheduler else None
+        self._detection = Shared.of(lambda: detect(lambda each: self.runner(scheduler=each)), self._tasks, 1)
+        self._accounting_turns = asyncio.Semaphore(settings.max_accounting_commands)
+        self._views: dict[str, View] = {}
+        self._homes: dict[str, Shared[str]] = {}
+        self._outputs: dict[str, Batcher[output.Slice, dict[output.Slice, output.Chunk | Problem | None]]] = {}
+        self._submitters: dict[str | None, Runner] = {}
+        self._submit_outage: tuple[float, Problem] | None = None
+        self._touch_mark: str | None = None
+        self._retired_hits = self._retired_misses = 0
+
+    @property
+    def login_account(self) -> str:
+        return self.transport.login_account
+
+    @property
+    def kind(self) -> SchedulerKind | None:
+        return self._scheduler.kind if self._scheduler else None
+
+    # ------------------------------------------------------------ accounts
+
+    def sight(self, viewer: Viewer) -> Sight:
+        return Sight.of(viewer, self.login_account)
+
+    def _account_for(self, sight: Sight, job: Job | None) -> str | None:
+        is_own = sight.user is not None and (job is None or sight.owns(job))
+        if is_own and (self.settings.act_as is not ActAs.LOGIN or sight.user == self.login_account):
+            return sight.user
+        return self.login_account if sight.is_admin else None
+
+    def may_act(self, viewer: Viewer, job: Job) -> bool:
+        sight = self.sight(viewer)
+        return sight.writes and self._account_for(sight, job) is not None
+
+    def acting_account(self, viewer: Viewer, job: Job | None = None, *, to_read: bool = False) -> str:
+        """The account that submits for this viewer, or acts on or reads the output of this job."""
+        sight = self.sight(viewer)
+        if not sight.writes and not to_read:
+            raise forbidden("This needs the scope `write`. Use a token that has it.")
+        if account := self._account_for(sight, job):
+            return account
+        if job is not None and not sight.owns(job):
+            raise forbidden(f"{job.id} is someone else's job. That needs the scope `admin`.")
+        if sight.user is None:
+            raise forbidden("This token stands for no user. Give it a `user`.")
+        raise forbidden(
+            f"This cluster runs commands only as its login account, which is not {sight.user}. "
+            f"Its administrator can set act_as under [clusters.{self.id}]."
+        )
+
+    def runner(self, account: str | None = None, scheduler: type[Scheduler] | None = None) -> Runner:
+        scheduler = scheduler or self._scheduler
+        assert scheduler is not None
+        account = None if account == self.login_account else account
+        return Runner(self.id, self.settings, self.transport, scheduler, account, self._observer)
+
+    async def home_of(self, account: str) -> str:
+        async def read() -> str:
+            reply = await self.runner(account).send(("/bin/sh", "-c", 'printf %s "$HOME"'), b"", {}, name="home")
+            if not reply.text.startswith("/"):
+                raise ProblemError(reply.problem(ProblemCode.COMMAND_FAILED, f"{account} has no home folder."))
+            return reply.text
+
+        if account not in self._homes:
+            self._homes[account] = Shared.of(read, self._tasks, 1)
+        return (await self._homes[account].get(IDLE_VIEW_SECONDS)).value
+
+    # ------------------------------------------------------------ views
+
+    def _reading_account(self, viewer: Viewer) -> str:
+        if self.settings.query_as == "login":
+            return self.login_account
+        sight = self.sight(viewer)
+        if sight.user is None and not sight.is_admin:
+            raise forbidden("This cluster is read as each viewer, and this token stands for no user. Give it one.")
+        return self.login_account if sight.is_admin or sight.user is None else sight.user
+
+    def known_view(self, viewer: Viewer) -> View | None:
+        return self._views.get(self._reading_account(viewer))
+
+    async def view_of(self, viewer: Viewer) -> View:
+        return await self.view_as(self._reading_account(viewer))
+
+    async def view_as(self, account: str) -> View:
+        """The view that shows this account's jobs."""
+        if self._scheduler is None:
+            self._scheduler = (await self._detection.get(IDLE_VIEW_SECONDS)).value
+        account = self.login_account if self.settings.query_as == "login" else account
+        if account not in self._views:
+            scheduler = self._scheduler(self.settings.options(self._scheduler.kind))
+            tracker = Tracker(
+                scheduler, self.runner(account), account, self._store, self._tasks, self._accounting_turns
+            )
+            reader = Reader(tracker)
+            parts = History(reader), Watcher(reader, self._catch_up), Inventory(tracker)
+            self._views[account] = View(tracker, reader, *parts)
+        view = self._views[account]
+        view.used_at = time.time()
+        await self._catch_up()
+        return view
+
+    async def _catch_up(self) -> None:
+        self._touch_mark, numbers = await self._store.touched_elsewhere(self.id, self._touch_mark)
+        if numbers:
+            for view in self._views.values():
+                view.reader.touch(numbers)
+
+    async def touch(self, numbers: Collection[str], *, spare: View | None = None) -> None:
+        """From now on no answer about these jobs, on any replica, is older than this moment."""
+        for view in self._views.values():
+            if view is not spare:
+                view.reader.touch(numbers)
+        await self._store.touch(self.id, numbers)
+
+    # ------------------------------------------------------------ reading
+
+    def parse_id(self, scheduler: Scheduler, native_id: str, field: str) -> JobRef | Problem:
+        ref = scheduler.parse_id(native_id.strip()) if len(native_id) <= MAX_ID_CHARACTERS else None
+        message = f"That is not the id of a {scheduler.title} job. After `{self.id}:` comes {scheduler.id_examples}."
+        return ref or Problem(ProblemCode.BAD_INPUT, message, field)
+
+    async def find(
+        self,
+        viewer: Viewer,
+        native_ids: Sequence[str],
+        max_age: float | None = None,
+        *,
+        fresh: bool = False,
+        with_tasks: bool = False,
+        field: str = "id",
+    ) -> list[Job | Problem | None]:
+        """None where there is no such job, or the viewer may not see it."""
+        async with deadline(self.deadline_seconds, "Looking up jobs"):
+            view = await self.view_of(viewer)
+            parsed = [self.parse_id(view.tracker.scheduler, native_id, field) for native_id in native_ids]
+            refs = [ref for ref in parsed if isinstance(ref, JobRef)]
+            try:
+                reader = view.reader
+                found = await (reader.find_now(refs) if fresh else reader.find(refs, max_age, with_tasks=with_tasks))
+            except ProblemError as error:
+                found = [error.problem] * len(refs)
+        sight, answers = self.sight(viewer), iter(found)
+        results = (ref if isinstance(ref, Problem) else next(answers) for ref in parsed)
+        return [each if isinstance(each, Problem) else sight.view(each[1]) for each in results]
+
+    def output_path(self, viewer: Viewer, job: Job, stream: OutputStream) -> str | None:
+        pattern = job.stdout_pattern if stream is OutputStream.STDOUT else job.stderr_pattern
+        view = self.known_view(viewer)
+        return view.tracker.scheduler.expand_path(pattern, job) if pattern and view else None
+
+    async def output(
+        self, viewer: Viewer, job: Job, stream: OutputStream, offset: int | None, limit: int
+    ) -> output.Chunk | None:
+        output.check_bounds(offset, limit)
+        account = self.acting_account(viewer, job, to_read=True)
+        scheduler = (await self.view_of(viewer)).tracker.scheduler
+        path = self.output_path(viewer, job, stream)
+        if path is None:
+            return None
+        if job.owner is None:
+            raise forbidden("The scheduler does not say whose job this is, so its output is not read.")
+        wanted = output.Slice(
+            path,
+            scheduler.default_output_name(job, stream),
+            None if account == job.owner == self.sight(viewer).user else job.owner,
+            offset,
+            limit,
+            job.state is JobState.FINISHED,
+        )
+        if account not in self._outputs:
+            run = self.runner(account)
+            self._outputs[account] = Batcher(
+                lambda some: output.read_slices(run, some), self._tasks, output.FILES_A_COMMAND
+            )
+        async with deadline(self.deadline_seconds, "Reading output"):
+            chunk = (await self._outputs[account].ask([wanted]))[wanted]
+        if isinstance(chunk, Problem):
+            raise ProblemError(chunk)
+        return chunk
+
+    async def status(self) -> ClusterStatus:
+        try:
+            async with deadline(self.deadline_seconds, "Asking the scheduler"):
+                view = await self.view_as(self.login_account)
+                site = await view.tracker.site.get(view.reader.accepted_age(None))
+        except ProblemError as error:
+            return ClusterStatus(False, time.time(), error.problem.on(self.id))
+        return ClusterStatus(True, site.observed_at)
+
+    def statistics(self) -> Statistics:
+        views = self._views.values()
+        login = self._views.get(self.login_account)
+        snapshot = login.reader.latest if login else None
+        states: Counter[JobState] = Counter()
+        for family in snapshot.families.values() if snapshot else ():
+            for row in family.leaves:
+                states[row.state] += size(row)
+        return Statistics(
+            time.time() - snapshot.observed_at if snapshot else None,
+            self._retired_hits + sum(view.reader.hits for view in views),
+            self._retired_misses + sum(view.reader.misses for view in views),
+            self.transport.connection_count,
+            sum(view.watcher.subscriber_count for view in views),
+            dict(states),
+        )
+
+    # ------------------------------------------------------------ submitting
+
+    @asynccontextmanager
+    async def submit_turn(self) -> AsyncIterator[None]:
+        """Those who queued behind a submission that timed out fail with it, and do not each wait out a deadline."""
+        asked_at = time.time()
+        async with self.submit_turns:
+            if self._submit_outage and self._submit_outage[0] > asked_at:
+                raise ProblemError(self._submit_outage[1])
+            yield
+
+    def note_submit(self, run: Runner, problem: Problem | None) -> None:
+        self._submitters[run.account] = run
+        self._submit_outage = None
+        if problem and problem.code in (ProblemCode.TIMEOUT, ProblemCode.SCHEDULER_UNAVAILABLE):
+            message = "The scheduler is not taking submissions, so this one was not sent. Send it again later."
+            self._submit_outage = time.time(), Problem(ProblemCode.SCHEDULER_UNAVAILABLE, message)
+
+    async def find_marked(self, origin: Origin) -> str | None:
+        tracker = (await self.view_as(origin.owner)).tracker
+        async with deadline(self.deadline_seconds, "Looking for the job"), self._accounting_turns:
+            return await tracker.scheduler.find_marked(
+                self.runner(origin.owner), origin.marker, origin.owner, origin.at
+            )
+
+    def _as_submitted(self, scheduler: Scheduler, native_id: str, origin: Origin) -> Family:
+        ref, now = scheduler.parse_id(native_id), time.time()
+        assert ref is not None
+        row = Job(
+            number=ref.number,
+            native_id=native_id,
+            state=JobState.SUBMITTED,
+            cluster=self.id,
+            observed_at=now,
+            submitted_at=origin.at,
+            node_names=(),
+            **{name: getattr(origin, name) for name in _FROM_ORIGIN},
+        )
+        shown = row
+        if origin.indices:
+            row = structs.replace(
+                row,
+                native_id=scheduler.task_id_template(native_id),
+                array_id=native_id,
+                array_indices=origin.indices,
+                array_max_running=origin.max_running,
+            )
+            shown = parent_of(None, [row], origin.indices, all_known=True)
+        # `observed_at` is 0 so that this never replaces what the scheduler has since shown of the job.
+        memory = Memory(number=ref.number, since=origin.at, rows=(row,), observed_at=0, origin=origin)
+        return Family(ref.number, (shown,), 0, now, True, memory)
+
+    async def add_submitted(self, native_id: str, origin: Origin) -> None:
+        view = await self.view_as(origin.owner)
+        family = self._as_submitted(view.tracker.scheduler, native_id, origin)
+        assert family.memory is not None
+        view.reader.add_submitted(family)
+        await view.tracker.remember([family.memory])
+        await self.touch([family.number], spare=view)
+
+    async def submitted_job(self, viewer: Viewer, native_id: str, origin: Origin, *, ask: bool) -> Job | None:
+        """The job that a submission made: as the scheduler shows it if `ask`, else as far as the gateway knows."""
+        view = await self.view_as(origin.owner)
+        if ask:
+            with suppress(ProblemError):
+                (found,) = await self.find(viewer, [native_id])
+                if isinstance(found, Job):
+                    return found
+        family = self._as_submitted(view.tracker.scheduler, native_id, origin)
+        known = view.tracker.known(family.number)
+        if known and known.rows and known.memory and known.memory.origin == origin:
+            family = known
+        return self.sight(viewer).view(family.rows[0])
+
+    # ------------------------------------------------------------ upkeep
+
+    async def announce(self) -> None:
+        status = await self.status()
+        if status.problem:
+            log.warning("%s It will be tried again with each request.", status.problem.message)
+            return
+        view = await self.view_as(self.login_account)
+        site = await view.tracker.ready()
+        log.info("%s: %s %s is up", self.id, view.tracker.scheduler.title, site.version or "(version unknown)")
+        if site.hides_other_jobs and self.settings.query_as == "login":
+            log.warning(
+                "%s: the site hides other people's jobs from %s, so only that account's jobs are served. "
+                'Set query_as = "viewer" under [clusters.%s], or make the account an operator.',
+                *(self.id, self.login_account, self.id),
+            )
+
+    async def tidy(self) -> None:
+        """Settles remembered jobs that nobody is asking about, and lets go of what idle accounts hold."""
+        for account, view in list(self._views.items()):
+            is_idle = time.time() - view.used_at > IDLE_VIEW_SECONDS and not view.watcher.subscriber_count
+            if is_idle and account != self.login_account:
+                self._retired_hits += view.reader.hits
+                self._retired_misses += view.reader.misses
+                del self._views[account]
+        self._homes.clear()
+        self._outputs.clear()
+        owners = {memory.rows[0].owner for memory in await self._store.recall_open(self.id)}
+        for account in {self.login_account} if owners and self.settings.query_as == "login" else owners:
+            with suppress(ProblemError):
+                await (await self.view_as(account or self.login_account)).reader.snapshot(IDLE_VIEW_SECONDS / 10)
+
+    async def prune_receipts(self) -> None:
+        submitters, self._submitters = self._submitters, {}
+        for run in submitters.values():
+            with suppress(ProblemError):
+                await receipts.prune(run)
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+        await self.transport.close()
+
+
+_FROM_ORIGIN = ("owner", "tags", "name", "queue", "account", "work_dir", "stdout_pattern", "stderr_pattern")

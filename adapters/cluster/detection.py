@@ -1,0 +1,34 @@
+"""Finds out which scheduler a cluster has, where the settings leave it out."""
+
+import logging
+from collections.abc import Callable
+
+from adapters.cluster.runner import Runner
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.schedulers.protocol import Scheduler
+from adapters.schedulers.registry import SCHEDULERS
+from adapters.transport.protocol import TransportError
+
+log = logging.getLogger(__name__)
+
+
+async def detect(runner_for: Callable[[type[Scheduler]], Runner]) -> type[Scheduler]:
+    """The first that is installed, in the registry's order."""
+    for candidate in SCHEDULERS.values():
+        run = runner_for(candidate)
+        try:
+            is_installed = await candidate(run.settings.options(candidate.kind)).detect(run)
+        except TransportError:
+            raise
+        except ProblemError as error:
+            if error.problem.code is not ProblemCode.COMMAND_FAILED:
+                raise
+            continue
+        if is_installed:
+            log.info("%s: found %s on %s", run.cluster, candidate.title, run.transport.where)
+            return candidate
+    message = (
+        f"No scheduler's commands were found on {run.transport.where}. Set bin_dir or setup under "
+        f"[clusters.{run.cluster}]; or, if the cluster is elsewhere, name its login host with --ssh."
+    )
+    raise ProblemError(Problem(ProblemCode.COMMAND_FAILED, message))

@@ -1,0 +1,117 @@
+"""Submissions and actions across clusters. Nothing here raises: every failure is part of an answer, and is audited."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from adapters.cluster import actions, audit, specs
+from adapters.cluster.actions import Result
+from adapters.cluster.cluster import Cluster
+from adapters.cluster.fleet import Fleet
+from adapters.cluster.memory import SubmitStatus
+from adapters.cluster.submissions import Answer, Request
+from adapters.model.problem import Problem, ProblemCode, ProblemError, forbidden
+from adapters.model.spec import Action, JobSpec
+from adapters.model.viewer import Scope, Viewer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """`SubmitJobInput`, unchecked."""
+
+    cluster: str
+    spec: JobSpec
+    key: str | None
+    tags: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Mutator:
+    """One request's mutations. A `refusal` is a limit that the request has passed: it is the answer to every entry."""
+
+    fleet: Fleet
+    viewer: Viewer
+    request_id: str
+    max_script_bytes: int
+
+    def checked(self, order: Order, key: str) -> Request:
+        self._check_scope()
+        cluster = self.fleet.cluster(order.cluster, "input.cluster")
+        cluster.acting_account(self.viewer)
+        specs.check_line(key, "input.idempotencyKey", specs.MAX_KEY_CHARACTERS)
+        specs.check_tags(order.tags)
+        spec = specs.checked(order.spec, self.max_script_bytes)
+        return Request(cluster, spec, key, tuple(dict.fromkeys(order.tags)))
+
+    async def submit(self, orders: Sequence[Order], refusal: Problem | None) -> list[Answer]:
+        async def submit_all() -> list[Answer]:
+            answers = await asyncio.gather(*(self._submit(order, refusal) for order in orders))
+            audit.submitted(self.viewer, [order.cluster for order in orders], answers)
+            return answers
+
+        return await asyncio.shield(self.fleet.mutations.start(submit_all()))
+
+    async def _submit(self, order: Order, refusal: Problem | None) -> Answer:
+        key = str(uuid.uuid4()) if order.key is None else order.key
+        status = SubmitStatus.NOT_SUBMITTED
+        try:
+            if refusal:
+                raise ProblemError(refusal)
+            request = self.checked(order, key)
+            status = SubmitStatus.UNCONFIRMED
+            return await self.fleet.submissions.submit(self.viewer, request)
+        except Exception as error:
+            return Answer(status, key, problem=self._problem(error))
+
+    async def act(self, action: Action, ids: Sequence[str], refusal: Problem | None) -> list[Result]:
+        return await asyncio.shield(self.fleet.mutations.start(self._act(action, ids, refusal)))
+
+    async def _act(self, action: Action, ids: Sequence[str], refusal: Problem | None) -> list[Result]:
+        results = [Result(job_id) for job_id in ids]
+        try:
+            self._check_scope()
+            if action.changes is not None:
+                specs.check_changes(action.changes)
+            if action.signal is not None:
+                action = structs.replace(action, signal=specs.signal_name(action.signal))
+        except ProblemError as error:
+            refusal, action = error.problem, Action(action.kind)
+        places: dict[Cluster, list[Result]] = {}
+        for result in results:
+            cluster = refusal or self.fleet.route(result.job_id, "ids")
+            if isinstance(cluster, Problem):
+                result.problem = cluster
+            else:
+                places.setdefault(cluster, []).append(result)
+        await asyncio.gather(*(self._act_on(cluster, action, some) for cluster, some in places.items()))
+        audit.acted(self.viewer, action, results)
+        return results
+
+    async def _act_on(self, cluster: Cluster, action: Action, results: list[Result]) -> None:
+        try:
+            await actions.act(cluster, self.viewer, action, results)
+        except Exception as error:
+            problem = self._problem(error)
+            for result in results:
+                result.job, result.problem = None, result.problem or problem
+        for result in results:
+            result.problem = result.problem and result.problem.on(cluster.id)
+
+    def _check_scope(self) -> None:
+        if not self.viewer.can(Scope.WRITE):
+            raise forbidden("This needs the scope `write`. Use a token that has it.")
+
+    def _problem(self, error: Exception) -> Problem:
+        return error.problem if isinstance(error, ProblemError) else internal(error, self.request_id)
+
+
+def internal(error: BaseException, request_id: str) -> Problem:
+    """Logs what was unexpected. The client learns only the request's id."""
+    log.error("Request %s failed", request_id, exc_info=error)
+    return Problem(ProblemCode.INTERNAL, f"The gateway failed. Its log has the cause, under request {request_id}.")

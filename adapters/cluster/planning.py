@@ -1,0 +1,63 @@
+"""Turns a checked submission into the command that its cluster takes."""
+
+import secrets
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from adapters.cluster import specs
+from adapters.cluster.cluster import Cluster
+from adapters.cluster.dependencies import still_open
+from adapters.cluster.runner import Runner
+from adapters.model.problem import Problem, ProblemError
+from adapters.model.spec import JobSpec
+from adapters.model.viewer import Viewer
+from adapters.schedulers.protocol import SubmitPlan
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    spec: JobSpec
+    plan: SubmitPlan
+    run: Runner
+    work_dir: str
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    command: tuple[str, ...] = ()
+    problem: Problem | None = None
+    expected_start_at: float | None = None
+
+
+def new_marker() -> str:
+    return secrets.token_hex(16)
+
+
+async def plan(cluster: Cluster, viewer: Viewer, spec: JobSpec, marker: str) -> Planned:
+    account = cluster.acting_account(viewer)
+    tracker = (await cluster.view_of(viewer)).tracker
+    await tracker.ready()
+    spec = specs.with_absolute_paths(spec, await cluster.home_of(account))
+    # Planned once as it was asked, so that whether an option is refused does not hang on how far other jobs have got.
+    if spec.dependencies:
+        stand_ins = tuple(structs.replace(each, job=each.job.rpartition(":")[2]) for each in spec.dependencies)
+        open_ones = await still_open(cluster, viewer, spec.dependencies)
+        tracker.scheduler.plan_submit(structs.replace(spec, dependencies=stand_ins), marker)
+        spec = structs.replace(spec, dependencies=open_ones)
+    planned = tracker.scheduler.plan_submit(spec, marker)
+    specs.check_supported(spec, tracker.scheduler.submit_options())
+    assert spec.work_dir is not None
+    return Planned(spec, planned, cluster.runner(account), spec.work_dir)
+
+
+async def preview(cluster: Cluster, viewer: Viewer, spec: JobSpec) -> Preview:
+    command: tuple[str, ...] = ()
+    try:
+        planned = await plan(cluster, viewer, spec, new_marker())
+        command = (planned.run.path(planned.plan.argv[0]), *planned.plan.argv[1:])
+        async with cluster.submit_turns:
+            verdict = await (await cluster.view_of(viewer)).tracker.scheduler.test_submit(planned.run, planned.plan)
+    except ProblemError as error:
+        return Preview(command, error.problem.on(cluster.id))
+    return Preview(command, verdict.problem and verdict.problem.on(cluster.id), verdict.expected_start_at)

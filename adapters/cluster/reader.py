@@ -1,0 +1,183 @@
+"""Answers about one account's view of a cluster, as fresh as the client needs and no fresher."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
+
+from adapters.cluster.family import Family
+from adapters.cluster.sharing import Shared, Timed
+from adapters.cluster.table import Snapshot
+from adapters.cluster.tracker import MAX_IDS, Tracker
+from adapters.model.job import Job, JobRef, JobState
+from adapters.model.problem import Problem, ProblemError
+
+LOOK_UPS_A_PERIOD = 10
+"""Past this many look-ups in one cache period, one listing serves them all for less."""
+
+Found = tuple[Family, Job | None] | Problem
+"""The family, and the row that the id names if there is one."""
+
+
+class Reader:
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
+        self.hits = 0
+        self.misses = 0
+        self.generation = 0
+        """Goes up with each mutation."""
+        self.patched = asyncio.Event()
+        self._settings = tracker.settings
+        self._listing = Shared(self._list, tracker.tasks, tracker.retry_seconds)
+        self._touched: dict[str, float] = {}
+        """Numbers that a mutation has changed, and when: no read that began earlier may answer for them."""
+        self._patches: dict[str, Family] = {}
+        """What has been read of those since. It overrides the listing until one begins after it."""
+        self._snapshot: Snapshot | None = None
+        self._look_ups: deque[float] = deque(maxlen=LOOK_UPS_A_PERIOD)
+
+    @property
+    def latest(self) -> Snapshot | None:
+        return self._listing.latest.value if self._listing.latest else None
+
+    def accepted_age(self, max_age: float | None) -> float:
+        return max(self._settings.cache_seconds if max_age is None else max_age, self._settings.min_refresh_seconds)
+
+    def touch(self, numbers: Iterable[str]) -> None:
+        self._touched.update(dict.fromkeys(numbers, time.time()))
+        self.generation += 1
+        self.patched.set()
+        if len(self._touched) > MAX_IDS:
+            # Nobody is reading, or a whole listing is the cheaper way to catch up.
+            self._listing = Shared(self._list, self.tracker.tasks, self.tracker.retry_seconds)
+            for number in self._touched:
+                if family := self.tracker.known(number):
+                    family.observed_at = 0
+            self._touched.clear()
+
+    def add_submitted(self, family: Family) -> None:
+        known = self.tracker.known(family.number)
+        if known and known.rows and known.memory and family.memory and known.memory.since == family.memory.since:
+            return
+        self.tracker.keep([family])
+        self._patch(family)
+
+    def _patch(self, family: Family) -> None:
+        if self._listing.latest or self._listing.is_loading:
+            self._patches[family.number] = family
+            self._snapshot = None
+            self.patched.set()
+            if len(self._patches) > MAX_IDS:
+                self._patches.clear()
+                self._listing = Shared(self._list, self.tracker.tasks, self.tracker.retry_seconds)
+
+    async def _list(self, not_before: float) -> Timed[Snapshot]:
+        families, rows = await self.tracker.list_all(not_before)
+        began = rows.started_at
+        self._touched = {number: at for number, at in self._touched.items() if at >= began}
+        self._patches = {number: each for number, each in self._patches.items() if each.observed_at >= began}
+        self._snapshot = None
+        return Timed(Snapshot(families, rows.observed_at, rows.problem), began, rows.observed_at)
+
+    async def snapshot(self, max_age: float | None = None) -> Snapshot:
+        age, period = self.accepted_age(max_age), self.accepted_age(None)
+        listing = self._listing.within(age)
+        if listing:
+            self.hits += 1
+            if age <= period:
+                self._listing.refresh_ahead(period)
+        else:
+            self.misses += 1
+            listing = await self._listing.get(age, strict=age < period or age == 0)
+        return await self._with_patches(listing)
+
+    def next_listing_at(self, period: float) -> float:
+        return self._listing.latest.started_at + period if self._listing.latest else 0
+
+    async def polled(self, period: float) -> Snapshot:
+        """For a poller: a listing that began within the period."""
+        listing = self._listing.latest
+        if listing is None or time.time() >= self.next_listing_at(period):
+            listing = await asyncio.shield(self._listing.refresh(time.time() - period))
+        return await self._with_patches(listing)
+
+    async def _with_patches(self, listing: Timed[Snapshot]) -> Snapshot:
+        if self._touched:
+            for problem in await self._look_up(self._refs_of(self._touched), with_accounting=False):
+                if isinstance(problem, Problem) and problem.retryable:
+                    raise ProblemError(problem)
+        listing = self._listing.latest or listing
+        if self._snapshot is None or self._snapshot.observed_at != listing.observed_at:
+            self._snapshot = listing.value.patched(self._patches)
+        return self._snapshot
+
+    def _refs_of(self, numbers: Collection[str]) -> list[JobRef]:
+        known = ((number, self.tracker.known(number)) for number in numbers)
+        return [self.tracker.ref_of(each.rows[0]) if each and each.rows else JobRef(n, n) for n, each in known]
+
+    async def find(
+        self, refs: Sequence[JobRef], max_age: float | None = None, *, with_tasks: bool = False
+    ) -> list[Found]:
+        """`with_tasks` has arrays come with the finished tasks that only accounting knows."""
+        age = self.accepted_age(max_age)
+        found = [self._cached(ref, age, with_tasks) for ref in refs]
+        is_busy = len(self._look_ups) == LOOK_UPS_A_PERIOD and time.time() - self._look_ups[0] < age
+        if is_busy and None in found and not self._listing.within(age):
+            await self.snapshot(age)
+            found = [self._cached(ref, age, with_tasks) for ref in refs]
+        missing = [ref for ref, each in zip(refs, found, strict=True) if each is None]
+        self.hits += len(refs) - len(missing)
+        self.misses += len(missing)
+        if missing:
+            self._look_ups.append(time.time())
+        read = iter(await self.find_now(missing, with_tasks=with_tasks))
+        return [each or next(read) for each in found]
+
+    def _cached(self, ref: JobRef, age: float, with_tasks: bool) -> Found | None:
+        family = self.tracker.known(ref.number)
+        if family is None or family.read_from <= self._touched.get(ref.number, 0):
+            return None
+        job = family.pick(ref, self.tracker.scheduler)
+        may_be_new = job is None or job.state is JobState.SUBMITTED
+        lacks = not family.has_accounting and (with_tasks if family.is_array else family.is_finished)
+        if job is None and family.is_array and not family.has_accounting:
+            return None
+        if lacks and (family.is_array or self.tracker.recent.get(ref.number) is not family):
+            return None
+        limit = min(age, self._settings.min_refresh_seconds) if may_be_new else age
+        return (family, job) if time.time() - family.observed_at < limit else None
+
+    async def find_now(self, refs: Sequence[JobRef], *, with_tasks: bool = False) -> list[Found]:
+        if not refs:
+            return []
+        found = await self._look_up(refs, with_accounting=with_tasks)
+        lacking = [
+            at
+            for at, each in enumerate(found)
+            if not isinstance(each, Problem) and each[1] is None and each[0].is_array and not each[0].has_accounting
+        ]
+        if lacking and not with_tasks:
+            for at, each in zip(lacking, await self._look_up([refs[at] for at in lacking], True), strict=True):
+                found[at] = each
+        return found
+
+    async def _look_up(self, refs: Sequence[JobRef], with_accounting: bool, *, by_alias: bool = True) -> list[Found]:
+        scheduler = self.tracker.scheduler
+        families, aliases = await self.tracker.look_up(refs, with_accounting=with_accounting)
+        for number, family in families.items():
+            if isinstance(family, Family) and family.read_from > self._touched.get(number, 0):
+                if self._touched.pop(number, None) or number in self._patches:
+                    self._patch(family)
+        found: list[Found] = []
+        renamed: dict[int, JobRef] = {}
+        for at, ref in enumerate(refs):
+            family = families[ref.number]
+            found.append(family if isinstance(family, Problem) else (family, family.pick(ref, scheduler)))
+            is_alias = by_alias and isinstance(family, Family) and not family.rows and ref.text in aliases
+            if is_alias and (real := scheduler.parse_id(aliases[ref.text].native_id)):
+                renamed[at] = real
+        if renamed:
+            again = await self._look_up(list(renamed.values()), True, by_alias=False)
+            for at, each in zip(renamed, again, strict=True):
+                found[at] = each
+        return found

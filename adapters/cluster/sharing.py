@@ -1,0 +1,188 @@
+"""Lets many callers share one command: the same read by Shared, different keys by Batcher."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+OUTAGE_SECONDS = 60
+"""For this long after a failure, callers do not sit out a retry that hangs."""
+RETRY_PATIENCE_SECONDS = 2
+THREAD_FROM_ROWS = 5000
+
+
+class Tasks:
+    """Work that outlives the request which began it, and ends with the gateway."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not isinstance(error, ProblemError):
+            log.error("Background work failed", exc_info=error)
+
+    async def finish(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await self.finish()
+
+
+@dataclass(frozen=True, slots=True)
+class Timed(Generic[T]):
+    value: T
+    started_at: float
+    observed_at: float
+
+
+async def timed(read: Awaitable[T]) -> Timed[T]:
+    started_at = time.time()
+    value = await read
+    return Timed(value, started_at, time.time())
+
+
+async def computed(rows: int, work: Callable[[], T]) -> T:
+    """Runs work on that many rows where it will not hold up other requests."""
+    return work() if rows < THREAD_FROM_ROWS else await asyncio.to_thread(work)
+
+
+@asynccontextmanager
+async def deadline(seconds: float, what: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        message = f"{what} took more than {seconds:g} s. Try again, or raise timeout_seconds."
+        raise ProblemError(Problem(ProblemCode.TIMEOUT, message)) from None
+
+
+class Outage:
+    """The last failure of a kind of read, so that a dead cluster fails fast."""
+
+    def __init__(self) -> None:
+        self._problem: Problem | None = None
+        self._at = 0.0
+        self._usual_seconds = 0.0
+
+    async def watch(self, read: Awaitable[T]) -> T:
+        began = time.time()
+        try:
+            value = await read
+        except ProblemError as error:
+            self._problem, self._at = error.problem, time.time()
+            raise
+        self._problem, self._usual_seconds = None, time.time() - began
+        return value
+
+    def raise_if_within(self, seconds: float) -> None:
+        if self._problem and time.time() - self._at < seconds:
+            raise ProblemError(self._problem)
+
+    async def wait(self, task: asyncio.Task[T]) -> T:
+        problem = self._problem
+        if problem and problem.retryable and time.time() - self._at < OUTAGE_SECONDS:
+            await asyncio.wait([task], timeout=RETRY_PATIENCE_SECONDS + 2 * self._usual_seconds)
+            if not task.done() and self._problem:
+                raise ProblemError(self._problem)
+        return await asyncio.shield(task)
+
+
+class Shared(Generic[T]):
+    """A value that is read once for all who want it. `load` is told the oldest start that would do."""
+
+    def __init__(self, load: Callable[[float], Awaitable[Timed[T]]], tasks: Tasks, retry_seconds: float) -> None:
+        self.latest: Timed[T] | None = None
+        self._load = load
+        self._tasks = tasks
+        self._retry_seconds = retry_seconds
+        self._outage = Outage()
+        self._loading: asyncio.Task[Timed[T]] | None = None
+
+    @classmethod
+    def of(cls, read: Callable[[], Awaitable[T]], tasks: Tasks, retry_seconds: float) -> "Shared[T]":
+        return cls(lambda _not_before: timed(read()), tasks, retry_seconds)
+
+    @property
+    def is_loading(self) -> bool:
+        return self._loading is not None and not self._loading.done()
+
+    def within(self, max_age: float) -> Timed[T] | None:
+        return self.latest if self.latest and time.time() - self.latest.observed_at < max_age else None
+
+    async def get(self, max_age: float, *, strict: bool = False) -> Timed[T]:
+        """`strict` does not settle for a read that was already under way `max_age` ago."""
+        not_before = time.time() - max_age
+        while True:
+            if latest := self.within(max_age):
+                return latest
+            self._outage.raise_if_within(self._retry_seconds)
+            result = await self._outage.wait(self.refresh(not_before))
+            if not strict or result.started_at >= not_before:
+                return result
+
+    def refresh_ahead(self, period: float) -> None:
+        """Begins the next read one period after the last began, so that it ends about when the last one expires."""
+        if self.latest and time.time() - self.latest.started_at >= period:
+            try:
+                self._outage.raise_if_within(period)
+            except ProblemError:
+                return
+            self.refresh(time.time() - period)
+
+    def refresh(self, not_before: float) -> asyncio.Task[Timed[T]]:
+        if self._loading is None or self._loading.done():
+            self._loading = self._tasks.start(self._read(not_before))
+        return self._loading
+
+    async def _read(self, not_before: float) -> Timed[T]:
+        self.latest = await self._outage.watch(self._load(not_before))
+        return self.latest
+
+
+class Batcher(Generic[K, T]):
+    """Keys asked for at one moment, or while a batch runs, go into the next batch together."""
+
+    def __init__(self, load: Callable[[list[K]], Awaitable[T]], tasks: Tasks, most: int) -> None:
+        self._load = load
+        self._tasks = tasks
+        self._most = most
+        self._outage = Outage()
+        self._turn = asyncio.Lock()
+        self._open: tuple[dict[K, None], asyncio.Task[T]] | None = None
+
+    async def ask(self, keys: Iterable[K]) -> T:
+        """The answer to a batch that held all of `keys`, and began after this call."""
+        wanted = dict.fromkeys(keys)
+        if self._open is None or len(self._open[0]) + sum(key not in self._open[0] for key in wanted) > self._most:
+            batch: dict[K, None] = {}
+            self._open = batch, self._tasks.start(self._run(batch))
+        self._open[0].update(wanted)
+        return await self._outage.wait(self._open[1])
+
+    async def _run(self, batch: dict[K, None]) -> T:
+        async with self._turn:
+            await asyncio.sleep(0)
+            if self._open and self._open[0] is batch:
+                self._open = None
+            return await self._outage.watch(self._load(list(batch)))

@@ -1,0 +1,13 @@
+"""Where submissions, idempotency keys and remembered jobs are kept."""
+
+from adapters.cluster.store.protocol import Store
+from adapters.cluster.store.sqlite import SqliteStore
+from adapters.model.problem import bad_input
+
+__all__ = ["Store", "open_store"]
+
+
+def open_store(url: str) -> Store:
+    if url.startswith("sqlite:///"):
+        return SqliteStore(url.removeprefix("sqlite:///"))
+    raise bad_input("server.state", "server.state must begin with sqlite:///.")

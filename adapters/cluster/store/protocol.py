@@ -1,0 +1,48 @@
+"""What the gateway needs of its stored state. Unless a method says otherwise, it fails as STATE_UNAVAILABLE."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Protocol
+
+from adapters.cluster.memory import Memory, Submission
+from adapters.cluster.sharing import Timed
+from adapters.model.job import Listing
+
+
+class Store(Protocol):
+    async def submission(self, viewer: str, key: str) -> Submission | None:
+        """None once it has expired."""
+
+    async def swap_submission(self, old: Submission | None, new: Submission) -> bool:
+        """Stores `new`, durably, only if `old` is what `submission` would answer now."""
+
+    async def unconfirmed_submissions(self) -> list[Submission]: ...
+
+    async def remember(self, cluster: str, memories: Sequence[Memory]) -> None:
+        """Stores each, joined by `Memory.merged` with what is there."""
+
+    async def recall(self, cluster: str, numbers: Collection[str]) -> list[Memory]: ...
+
+    async def recall_open(self, cluster: str) -> list[Memory]: ...
+
+    async def recall_ended(self, cluster: str, since: float, until: float) -> list[Memory]: ...
+
+    async def prune(self) -> None:
+        """Drops expired submissions, and memories of jobs that ended more than MEMORY_LIFE_SECONDS ago."""
+
+    # What follows joins replicas. None of it fails: without the store, each gateway goes on alone.
+
+    async def touch(self, cluster: str, numbers: Collection[str]) -> None:
+        """Tells the other replicas that a mutation has changed these jobs."""
+
+    async def touched_elsewhere(self, cluster: str, mark: str | None) -> tuple[str | None, list[str]]:
+        """The numbers that other replicas have touched since `mark`, and the mark to pass next."""
+
+    async def shared_listing(
+        self, name: str, not_before: float, read: Callable[[], Awaitable[Listing]]
+    ) -> Timed[Listing]:
+        """A listing that a replica began after `not_before`, or else the result of `read`. Times are by our clock."""
+
+    async def take(self, key: str, per_second: float, burst: int) -> float:
+        """Takes a token from a bucket: 0, or the seconds until there is one."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,181 @@
+"""The default store: one SQLite file, for one gateway."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from adapters.cluster.memory import MEMORY_LIFE_SECONDS, Memory, Submission, SubmitStatus
+from adapters.cluster.sharing import Timed, timed
+from adapters.cluster.store.buckets import Buckets
+from adapters.model.job import Listing
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+
+T = TypeVar("T")
+
+IN_MEMORY = ":memory:"
+APPLICATION_ID = int.from_bytes(b"hpcq")
+MIGRATIONS = [
+    """
+    CREATE TABLE submissions (
+        viewer TEXT, key TEXT, status TEXT NOT NULL, expires_at REAL NOT NULL, body BLOB NOT NULL,
+        PRIMARY KEY (viewer, key)
+    );
+    CREATE INDEX submissions_by_status ON submissions (status);
+    CREATE TABLE memories (
+        cluster TEXT, number TEXT, ended_at REAL, body BLOB NOT NULL,
+        PRIMARY KEY (cluster, number)
+    );
+    CREATE INDEX memories_by_end ON memories (cluster, ended_at);
+    """
+]
+"""Entry N takes a file from format version N to N + 1. A released entry never changes."""
+
+_submissions = msgspec.json.Decoder(Submission)
+_memories = msgspec.json.Decoder(Memory)
+
+
+class SqliteStore:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._buckets = Buckets()
+        try:
+            self._db = self._open()
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="state")
+
+    def _open(self) -> sqlite3.Connection:
+        if self._path != IN_MEMORY:
+            file = Path(self._path)
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not file.exists():
+                file.touch(mode=0o600)
+        db = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
+        try:
+            self._migrate(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise self._unusable("is another program's database. Set server.state to a file of its own.")
+        if version > len(MIGRATIONS):
+            raise self._unusable(f"has format version {version}, from a newer hpcql. Upgrade hpcql to open it.")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        for reached, script in enumerate(MIGRATIONS[version:], version + 1):
+            db.executescript(
+                f"BEGIN; {script}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {reached}; COMMIT"
+            )
+
+    def _unusable(self, why: str) -> ProblemError:
+        return ProblemError(Problem(ProblemCode.STATE_UNAVAILABLE, f"The state file {self._path} {why}"))
+
+    def _failure(self, error: Exception) -> ProblemError:
+        if isinstance(error, sqlite3.OperationalError | OSError):
+            return self._unusable(f"cannot be used: {error}. Check its folder's free space and permissions.")
+        return self._unusable(
+            f"is damaged: {error}. It was left as it is. Restore it from a backup, or salvage it with "
+            "`sqlite3 FILE .recover`; moving it away forgets idempotency keys and tags."
+        )
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise self._failure(error) from error
+
+    async def _write(self, work: Callable[[], T]) -> T:
+        def in_transaction() -> T:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                return work()
+
+        return await self._run(in_transaction)
+
+    def _submissions(self, where: str, *values: object) -> list[Submission]:
+        rows = self._db.execute(
+            f"SELECT body FROM submissions WHERE expires_at > ? AND {where}", (time.time(), *values)
+        )
+        return [_submissions.decode(body) for (body,) in rows]
+
+    def _submission(self, viewer: str, key: str) -> Submission | None:
+        return next(iter(self._submissions("viewer = ? AND key = ?", viewer, key)), None)
+
+    def _memories(self, cluster: str, where: str, *values: object) -> list[Memory]:
+        rows = self._db.execute(f"SELECT body FROM memories WHERE cluster = ? AND {where}", (cluster, *values))
+        return [_memories.decode(body) for (body,) in rows]
+
+    async def submission(self, viewer: str, key: str) -> Submission | None:
+        return await self._run(lambda: self._submission(viewer, key))
+
+    async def swap_submission(self, old: Submission | None, new: Submission) -> bool:
+        def swap() -> bool:
+            if self._submission(new.viewer, new.key) != old:
+                return False
+            values = (new.viewer, new.key, new.status.value, new.expires_at, msgspec.json.encode(new))
+            self._db.execute("INSERT OR REPLACE INTO submissions VALUES (?, ?, ?, ?, ?)", values)
+            return True
+
+        return await self._write(swap)
+
+    async def unconfirmed_submissions(self) -> list[Submission]:
+        return await self._run(lambda: self._submissions("status = ?", SubmitStatus.UNCONFIRMED.value))
+
+    async def remember(self, cluster: str, memories: Sequence[Memory]) -> None:
+        def write() -> None:
+            for memory in memories:
+                stored = self._memories(cluster, "number = ?", memory.number)
+                kept = stored[0].merged(memory) if stored else memory
+                values = (cluster, kept.number, None if kept.is_open else kept.ended_at, msgspec.json.encode(kept))
+                self._db.execute("INSERT OR REPLACE INTO memories VALUES (?, ?, ?, ?)", values)
+
+        await self._write(write)
+
+    async def recall(self, cluster: str, numbers: Collection[str]) -> list[Memory]:
+        wanted = msgspec.json.encode(list(numbers)).decode()
+        return await self._run(lambda: self._memories(cluster, "number IN (SELECT value FROM json_each(?))", wanted))
+
+    async def recall_open(self, cluster: str) -> list[Memory]:
+        return await self._run(lambda: self._memories(cluster, "ended_at IS NULL"))
+
+    async def recall_ended(self, cluster: str, since: float, until: float) -> list[Memory]:
+        return await self._run(lambda: self._memories(cluster, "ended_at BETWEEN ? AND ?", since, until))
+
+    async def prune(self) -> None:
+        def delete() -> None:
+            self._db.execute("DELETE FROM submissions WHERE expires_at <= ?", (time.time(),))
+            self._db.execute("DELETE FROM memories WHERE ended_at < ?", (time.time() - MEMORY_LIFE_SECONDS,))
+
+        await self._write(delete)
+
+    async def touch(self, cluster: str, numbers: Collection[str]) -> None:
+        """A file has no replicas to tell."""
+
+    async def touched_elsewhere(self, cluster: str, mark: str | None) -> tuple[str | None, list[str]]:
+        return None, []
+
+    async def shared_listing(
+        self, name: str, not_before: float, read: Callable[[], Awaitable[Listing]]
+    ) -> Timed[Listing]:
+        return await timed(read())
+
+    async def take(self, key: str, per_second: float, burst: int) -> float:
+        return self._buckets.take(key, per_second, burst)
+
+    async def close(self) -> None:
+        await self._run(self._db.close)
+        self._thread.shutdown()

@@ -1,0 +1,286 @@
+"""One key, one job.
+
+The store ties a key to a marker before anything is sent, and the cluster's receipt lets a marker submit only once. So
+any number of tries, from any replica, may run at once. A key is freed only on proof that its marker made no job.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import structs
+
+from adapters.cluster import planning, receipts
+from adapters.cluster.cluster import Cluster
+from adapters.cluster.memory import Origin, Submission, SubmitStatus
+from adapters.cluster.receipts import Receipt, Standing
+from adapters.cluster.sharing import Tasks
+from adapters.cluster.store import Store
+from adapters.model.indices import Indices
+from adapters.model.job import Job
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.spec import JobSpec
+from adapters.model.viewer import Viewer
+from adapters.schedulers.protocol import SubmitReply
+from adapters.transport.protocol import TransportError
+
+log = logging.getLogger(__name__)
+
+SENDING_SECONDS = 5
+"""How long another gateway's try is given to reach the cluster before a question about it makes it void."""
+
+_ASK_AGAIN = " There may be a job: send the same key again, or ask `submission`."
+_STOPPING = Problem(ProblemCode.STATE_UNAVAILABLE, "The gateway is stopping. Send the same key again.")
+_VOID = Problem(ProblemCode.CLUSTER_UNREACHABLE, "The submission never reached the scheduler. Send it again.")
+_OPEN = Problem(ProblemCode.TIMEOUT, "The submit command has not answered yet.")
+_NOT_THERE_YET = Problem(ProblemCode.TIMEOUT, "The submission has not reached the cluster yet.")
+_CONFLICT = Problem(
+    ProblemCode.CONFLICT,
+    "This idempotency key was used for a different job. Use a new key for a new job.",
+    "input.idempotencyKey",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    cluster: Cluster
+    spec: JobSpec
+    key: str
+    tags: tuple[str, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(msgspec.json.encode([self.key, self.cluster.id, self.spec, self.tags])).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: SubmitStatus
+    idempotency_key: str
+    replayed: bool = False
+    job: Job | None = None
+    problem: Problem | None = None
+    messages: tuple[str, ...] = ()
+    account: str | None = None
+
+
+class Submissions:
+    def __init__(self, clusters: Mapping[str, Cluster], store: Store) -> None:
+        self._clusters = clusters
+        self._store = store
+        self._tasks = Tasks()
+        self._under_way: dict[tuple[str, str], asyncio.Task[Answer]] = {}
+        self._is_stopping = False
+
+    async def finish(self) -> None:
+        """Lets those that have begun end, and refuses the rest."""
+        self._is_stopping = True
+        await self._tasks.finish()
+
+    async def submit(self, viewer: Viewer, request: Request) -> Answer:
+        """Goes on to the end even if the client goes away."""
+        name = viewer.identity, request.key
+        await self._wait_for(name)
+        task = self._under_way[name] = self._tasks.start(self._submit(viewer, request))
+        task.add_done_callback(lambda done: self._under_way.get(name) is done and self._under_way.pop(name))
+        return await asyncio.shield(task)
+
+    async def _wait_for(self, name: tuple[str, str]) -> None:
+        while (task := self._under_way.get(name)) and not task.done():
+            await asyncio.wait([task])
+
+    async def standing(self, viewer: Viewer, key: str) -> Answer | None:
+        await self._wait_for((viewer.identity, key))
+        record = await self._store.submission(viewer.identity, key)
+        if record is None:
+            return None
+        return await self._answer(viewer, await self._confirm(record, may_void=True), replayed=True)
+
+    async def recover(self) -> None:
+        """Reads the receipts of submissions whose replies were lost, so that their jobs get their tags unasked."""
+        for record in await self._store.unconfirmed_submissions():
+            is_recent = time.time() - record.origin.at < 3600
+            if is_recent and (record.viewer, record.key) not in self._under_way:
+                await self._confirm(record, may_void=False)
+
+    async def _submit(self, viewer: Viewer, request: Request) -> Answer:
+        record = None
+        try:
+            while True:
+                record = await self._store.submission(viewer.identity, request.key)
+                if record and record.status is not SubmitStatus.NOT_SUBMITTED:
+                    is_same = record.fingerprint == request.fingerprint
+                    record = await self._confirm(record, may_void=not is_same)
+                    if not is_same and record.status is not SubmitStatus.NOT_SUBMITTED:
+                        job = (await self._answer(viewer, record, replayed=True)).job
+                        return Answer(SubmitStatus.NOT_SUBMITTED, request.key, job=job, problem=_CONFLICT)
+                    if record.status is SubmitStatus.ACCEPTED:
+                        return await self._answer(viewer, record, replayed=True)
+                if answer := await self._try(viewer, request, record):
+                    return answer
+        except ProblemError as error:
+            is_open = record is not None and record.status is SubmitStatus.UNCONFIRMED
+            status = SubmitStatus.UNCONFIRMED if is_open else SubmitStatus.NOT_SUBMITTED
+            return Answer(status, request.key, problem=error.problem.on(request.cluster.id))
+
+    async def _try(self, viewer: Viewer, request: Request, earlier: Submission | None) -> Answer | None:
+        """None if another request changed the key's record first."""
+        cluster = request.cluster
+        retried = earlier if earlier and earlier.status is SubmitStatus.UNCONFIRMED else None
+        marker = retried.origin.marker if retried else planning.new_marker()
+        planned = await planning.plan(cluster, viewer, request.spec, marker)
+        async with cluster.submit_turn():
+            if self._is_stopping:
+                raise ProblemError(_STOPPING)
+            record = Submission(
+                viewer=viewer.identity,
+                key=request.key,
+                fingerprint=request.fingerprint,
+                cluster=cluster.id,
+                origin=retried.origin if retried else _origin(marker, request, planned, cluster.acting_account(viewer)),
+                status=SubmitStatus.UNCONFIRMED,
+                tries=retried.tries + 1 if retried else 1,
+                sending_until=time.time() + SENDING_SECONDS,
+            )
+            if not await self._store.swap_submission(earlier, record):
+                return None
+            try:
+                receipt = await receipts.submit(planned.run, marker, planned.plan, planned.work_dir)
+            except ProblemError as error:
+                if isinstance(error, TransportError) and not error.may_have_run:
+                    record = await self._did_not_run(record, error.problem)
+                else:
+                    record = await self._lost(record, error.problem)
+            else:
+                record = await self._judge(record, receipt, planned)
+        cluster.note_submit(planned.run, record.problem)
+        return await self._answer(viewer, record, replayed=False)
+
+    async def _lost(self, record: Submission, problem: Problem) -> Submission:
+        """The reply did not come. A new connection often can read the receipt at once."""
+        record = await self._save(structs.replace(record, problem=problem, sending_until=0))
+        return record if problem.code is ProblemCode.TIMEOUT else await self._confirm(record, may_void=True)
+
+    async def _did_not_run(self, record: Submission, problem: Problem) -> Submission:
+        """This try sent nothing. That frees the key only if no other try has set out under the same marker."""
+        freed = structs.replace(record, status=SubmitStatus.NOT_SUBMITTED, problem=problem)
+        try:
+            if record.tries == 1 and await self._store.swap_submission(record, freed):
+                return freed
+        except ProblemError as error:
+            log.warning("%s", error.problem.message)
+        return structs.replace(record, problem=problem)
+
+    async def _confirm(self, record: Submission, *, may_void: bool) -> Submission:
+        """Finds out how an unconfirmed submission stands. Submits nothing."""
+        cluster = self._clusters.get(record.cluster)
+        if record.status is not SubmitStatus.UNCONFIRMED or cluster is None:
+            return record
+        try:
+            await (await cluster.view_as(record.origin.owner)).tracker.ready()
+            void = may_void and time.time() >= record.sending_until
+            receipt = await receipts.read(cluster.runner(record.origin.owner), record.origin.marker, void_if_none=void)
+        except ProblemError as error:
+            return structs.replace(record, problem=error.problem)
+        return await self._judge(record, receipt, None)
+
+    async def _judge(self, record: Submission, receipt: Receipt, planned: planning.Planned | None) -> Submission:
+        cluster, origin = self._clusters[record.cluster], record.origin
+        scheduler = (await cluster.view_as(origin.owner)).tracker.scheduler
+        match receipt.standing:
+            case Standing.NONE:
+                return structs.replace(record, problem=_NOT_THERE_YET)
+            case Standing.UNWRITABLE | Standing.NO_FOLDER:
+                problem = _obstacle(receipt, cluster)
+                return await self._did_not_run(record, problem) if planned else structs.replace(record, problem=problem)
+            case Standing.VOID:
+                reply = SubmitReply(problem=_VOID)
+            case Standing.OPEN:
+                reply = SubmitReply(problem=_OPEN, may_exist=True)
+            case Standing.DONE:
+                try:
+                    command = planned.plan.argv[0] if planned else "The submit command"
+                    cluster.runner(origin.owner).check_runnable(command, receipt.reply)
+                except ProblemError as error:
+                    # A site's wrapper can exit 127 after the real command has taken the job.
+                    found = scheduler.read_submit_reply(receipt.reply, planned.spec if planned else None)
+                    reply = found if found.native_id else SubmitReply(problem=error.problem)
+                else:
+                    reply = scheduler.read_submit_reply(receipt.reply, planned.spec if planned else None)
+
+        native_id = reply.native_id
+        if native_id is None and reply.may_exist:
+            try:
+                native_id = await cluster.find_marked(origin)
+            except ProblemError as error:
+                log.warning("%s", error.problem.on(cluster.id).message)
+        if native_id is not None:
+            await cluster.add_submitted(native_id, origin)
+            status, problem_seen = SubmitStatus.ACCEPTED, None
+        else:
+            status = SubmitStatus.UNCONFIRMED if reply.may_exist else SubmitStatus.NOT_SUBMITTED
+            problem_seen = reply.problem
+        changes = {"status": status, "native_id": native_id, "problem": problem_seen, "messages": reply.messages}
+        return await self._save(structs.replace(record, **changes))
+
+    async def _save(self, record: Submission) -> Submission:
+        """Keeps what was learnt of the marker. If the store fails, the receipt still holds it."""
+        try:
+            while True:
+                stored = await self._store.submission(record.viewer, record.key)
+                if stored is None or stored.origin.marker != record.origin.marker:
+                    return record
+                if stored.status is not SubmitStatus.UNCONFIRMED:
+                    return stored
+                if stored.tries > record.tries:
+                    record = structs.replace(record, tries=stored.tries, sending_until=stored.sending_until)
+                if stored == record or await self._store.swap_submission(stored, record):
+                    return record
+        except ProblemError as error:
+            log.warning("%s", error.problem.message)
+            return record
+
+    async def _answer(self, viewer: Viewer, record: Submission, *, replayed: bool) -> Answer:
+        cluster = self._clusters.get(record.cluster)
+        job = None
+        if cluster and record.native_id:
+            job = await cluster.submitted_job(viewer, record.native_id, record.origin, ask=replayed)
+        problem = record.problem and record.problem.on(record.cluster)
+        if record.status is SubmitStatus.UNCONFIRMED:
+            problem = problem or _OPEN
+            problem = structs.replace(problem, message=problem.message + _ASK_AGAIN)
+        is_replay = replayed and record.status is SubmitStatus.ACCEPTED
+        return Answer(record.status, record.key, is_replay, job, problem, record.messages, record.origin.owner)
+
+
+def _origin(marker: str, request: Request, planned: planning.Planned, account: str) -> Origin:
+    spec = planned.spec
+    return Origin(
+        marker=marker,
+        owner=account,
+        at=time.time(),
+        tags=request.tags,
+        name=spec.name,
+        queue=spec.queue,
+        account=spec.account,
+        work_dir=None if spec.work_dir_is_default else spec.work_dir,
+        stdout_pattern=planned.plan.stdout_pattern,
+        stderr_pattern=planned.plan.stderr_pattern,
+        indices=Indices.from_ranges([spec.array.indices]) if spec.array else None,
+        max_running=spec.array.max_running if spec.array else None,
+    )
+
+
+def _obstacle(receipt: Receipt, cluster: Cluster) -> Problem:
+    if receipt.standing is Standing.NO_FOLDER:
+        message = "`input.workDir` is not a folder that the account can enter. Make it first, or name another."
+        return Problem(ProblemCode.BAD_INPUT, message, "input.workDir")
+    return receipt.reply.problem(
+        ProblemCode.COMMAND_FAILED,
+        f"The submission's receipt could not be written in {cluster.settings.receipts_dir}. "
+        f"Free some space or quota there, or set receipts_dir under [clusters.{cluster.id}].",
+    )

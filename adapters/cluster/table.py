@@ -1,0 +1,132 @@
+"""One cluster's rows at one moment, with the orders and selections that have been asked of them."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+
+from adapters.cluster.arrays import size
+from adapters.cluster.family import Family
+from adapters.cluster.filters import Filter
+from adapters.cluster.ordering import Order
+from adapters.cluster.sharing import computed
+from adapters.cluster.sight import Sight, public
+from adapters.model.job import Job, JobState
+from adapters.model.problem import Problem
+
+KEPT_SELECTIONS = 2000
+KEPT_SELECTED_ROWS = 4_000_000
+
+
+class ArrayMode(Enum):
+    COLLAPSED = "COLLAPSED"
+    EXPANDED = "EXPANDED"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Matching rows, in order; and matching ranges of tasks, which stay ranges."""
+
+    rows: list[Job]
+    ranges: list[Job]
+    totals: dict[Enum, dict[str | None, list[int]]] = field(default_factory=dict)
+    """Its groups, as far as they have been asked for."""
+
+    @cached_property
+    def count(self) -> int:
+        return len(self.rows) + sum(map(size, self.ranges))
+
+
+class Table:
+    """`load` gives the rows in order of id. Nothing is worked out until it is asked for."""
+
+    def __init__(self, load: Callable[[], Iterable[Job]], weight: int) -> None:
+        self._load = load
+        self._weight = weight
+        self._sorted: dict[Order, list[Job]] = {}
+        self._selections: OrderedDict[tuple[Filter, Order, bool], Selection] = OrderedDict()
+        self._selected_rows = 0
+        self._turn = asyncio.Lock()
+
+    @cached_property
+    def _all(self) -> Selection:
+        rows = list(self._load())
+        ranges = [row for row in rows if row.array_indices is not None and row.is_range]
+        return Selection([row for row in rows if not row.is_range] if ranges else rows, ranges)
+
+    @cached_property
+    def _public(self) -> "Table":
+        return Table(lambda: map(public, [*self._all.rows, *self._all.ranges]), self._weight)
+
+    @cached_property
+    def _has_private_names(self) -> bool:
+        return any(row.name_is_private for rows in (self._all.rows, self._all.ranges) for row in rows)
+
+    async def visible(self, sight: Sight, wanted: Filter, order: Order) -> list[Selection]:
+        """What matches, judged only on what this viewer sees of each row."""
+        own = frozenset([sight.user] if sight.user else [])
+        mine = replace(wanted, owners=own if wanted.owners is None else own & wanted.owners)
+        if wanted.mine or not sight.sees_others:
+            return [await self._select(mine, order)]
+        whole = await self._select(wanted, order) if sight.is_admin or not wanted.custom else None
+        if whole and (sight.is_admin or not self._has_private_names):
+            return [whole]
+        others = replace(wanted, not_owner=sight.user)
+        return [await self._select(mine, order), await self._select(others, order, as_public=True)]
+
+    async def _select(self, wanted: Filter, order: Order, *, as_public: bool = False) -> Selection:
+        key = wanted, order, as_public
+        if key not in self._selections:
+            async with self._turn:
+                if key not in self._selections:
+                    table = self._public if as_public else self
+                    weight = self._weight if order not in table._sorted or wanted.custom else self._weight // 5
+                    selection = await computed(weight, lambda: table._work_out(wanted, order))
+                    self._keep(key, selection)
+        self._selections.move_to_end(key)
+        return self._selections[key]
+
+    def _work_out(self, wanted: Filter, order: Order) -> Selection:
+        if order not in self._sorted:
+            self._sorted[order] = order.sort(self._all.rows)
+        _ = self._has_private_names
+        return Selection(wanted.keep(self._sorted[order]), wanted.keep(self._all.ranges))
+
+    def _keep(self, key: tuple[Filter, Order, bool], selection: Selection) -> None:
+        self._selected_rows += len(selection.rows)
+        while self._selections and (
+            len(self._selections) >= KEPT_SELECTIONS or self._selected_rows > KEPT_SELECTED_ROWS
+        ):
+            self._selected_rows -= len(self._selections.popitem(last=False)[1].rows)
+        self._selections[key] = selection
+
+
+class Snapshot:
+    """Lists either the families' unfinished rows or, for history, their finished ones."""
+
+    def __init__(
+        self, families: Mapping[str, Family], observed_at: float, problem: Problem | None, *, finished: bool = False
+    ) -> None:
+        self.families = families
+        self.observed_at = observed_at
+        self.problem = problem
+        # A search of a long range is the one costly thing that a few families can ask for.
+        self.tables = {
+            ArrayMode.COLLAPSED: Table(lambda: _rows(families, finished, expanded=False), len(families)),
+            ArrayMode.EXPANDED: Table(lambda: _rows(families, finished, expanded=True), len(families) + 25_000),
+        }
+
+    def patched(self, patches: Mapping[str, Family]) -> "Snapshot":
+        return Snapshot({**self.families, **patches}, self.observed_at, self.problem) if patches else self
+
+
+def _rows(families: Mapping[str, Family], finished: bool, *, expanded: bool) -> list[Job]:
+    ordered = [families[number] for number in sorted(families, key=int)]
+    return [
+        row
+        for family in ordered
+        for row in (family.leaves if expanded else family.rows)
+        if (row.state is JobState.FINISHED) is finished and not (expanded and row.tasks is not None)
+    ]

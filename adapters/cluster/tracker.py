@@ -1,0 +1,338 @@
+"""Reads a scheduler as one account, and follows each job from the queue into accounting."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec import structs
+
+from adapters.cluster.evidence import Evidence, Reading
+from adapters.cluster.family import Family, by_number, compacted
+from adapters.cluster.memory import Memory
+from adapters.cluster.runner import Runner
+from adapters.cluster.sharing import Batcher, Shared, Tasks, Timed, computed, timed
+from adapters.cluster.store import Store
+from adapters.model.job import Job, JobRef, JobState, Listing
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.schedulers.protocol import Capability, Scheduler, Site
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_IDS = 10_000
+SITE_SECONDS = 300
+RECENT_FAMILIES = 20_000
+ACCOUNTING_PATIENCE_SECONDS = 3
+"""How long an answer about a job that is known to exist waits for accounting."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """A listing, by job number."""
+
+    by_number: dict[str, list[Job]]
+    unreadable: frozenset[str | None]
+    unreadable_count: int
+    started_at: float
+    observed_at: float
+
+    def aliases(self) -> dict[str, Job]:
+        return {row.alias: row for rows in self.by_number.values() for row in rows if row.alias}
+
+    @property
+    def problem(self) -> Problem | None:
+        if not self.unreadable:
+            return None
+        return Problem(
+            ProblemCode.UNREADABLE_OUTPUT,
+            f"{self.unreadable_count} of the scheduler's records could not be read; the rest are given. "
+            "`hpcql check --record` saves the reply for a bug report.",
+        )
+
+
+class Tracker:
+    def __init__(
+        self, scheduler: Scheduler, run: Runner, account: str, store: Store, tasks: Tasks, accounting: asyncio.Semaphore
+    ) -> None:
+        self.scheduler = scheduler
+        self.run = run
+        self.account = account
+        self.cluster = run.cluster
+        self.settings = run.settings
+        self.store = store
+        self.tasks = tasks
+        self.site = Shared.of(lambda: self.logged(scheduler.probe(run, account)), tasks, self.retry_seconds)
+        self.listed: Mapping[str, Family] = {}
+        """The families of the last listing."""
+        self.recent: OrderedDict[str, Family] = OrderedDict()
+        """Families that were looked up, or that finished and left the listing."""
+        self.accounting_turns = accounting
+        self._queue: Batcher[JobRef, Rows] = Batcher(self._read_queue, tasks, MAX_IDS)
+        self._accounting: Batcher[JobRef, Rows] = Batcher(self._read_accounting, tasks, MAX_IDS)
+
+    @property
+    def retry_seconds(self) -> float:
+        return min(self.settings.min_refresh_seconds, 1)
+
+    async def ready(self) -> Site:
+        if self.site.latest:
+            self.site.refresh_ahead(SITE_SECONDS)
+            return self.site.latest.value
+        return (await self.site.get(SITE_SECONDS)).value
+
+    async def logged(self, read: Awaitable[T]) -> T:
+        try:
+            return await read
+        except ProblemError as error:
+            problem = error.problem
+            fields = {"code": problem.code.value, "exit_code": problem.exit_code, "stderr": problem.stderr}
+            log.warning("%s", problem.on(self.cluster).message, extra={"fields": fields})
+            raise
+
+    def known(self, number: str) -> Family | None:
+        listed, recent = self.listed.get(number), self.recent.get(number)
+        return recent if recent and (listed is None or recent.observed_at >= listed.observed_at) else listed
+
+    def keep(self, families: Iterable[Family]) -> None:
+        for family in families:
+            kept = self.recent.pop(family.number, None)
+            self.recent[family.number] = kept if kept and kept.read_from > family.read_from > 0 else family
+        while len(self.recent) > RECENT_FAMILIES:
+            self.recent.popitem(last=False)
+
+    # ------------------------------------------------------------ reading
+
+    async def rows(self, listing: Timed[Listing]) -> Rows:
+        jobs, unreadable = listing.value.jobs, listing.value.unreadable
+
+        def stamp() -> dict[str, list[Job]]:
+            cluster, observed_at = self.cluster, listing.observed_at
+            for job in jobs:
+                job.cluster = cluster
+                job.observed_at = observed_at
+            return by_number(jobs)
+
+        grouped = await computed(len(jobs), stamp)
+        if unreadable:
+            log.warning("%s: %d records could not be read: jobs %s", self.cluster, len(unreadable), unreadable[:20])
+        return Rows(grouped, frozenset(unreadable), len(unreadable), listing.started_at, listing.observed_at)
+
+    async def _read_queue(self, refs: list[JobRef]) -> Rows:
+        return await self.rows(await timed(self.logged(self.scheduler.find_jobs(self.run, refs))))
+
+    async def _read_accounting(self, refs: list[JobRef]) -> Rows:
+        return await self.read_accounting(lambda: self.scheduler.find_finished(self.run, refs))
+
+    async def read_accounting(self, read: Callable[[], Awaitable[Listing]]) -> Rows:
+        async with self.accounting_turns:
+            return await self.rows(await timed(self.logged(read())))
+
+    async def recalled(self, recall: Awaitable[list[Memory]]) -> dict[str, Memory]:
+        """Reads go on without the store."""
+        try:
+            return {memory.number: memory for memory in await recall}
+        except ProblemError as error:
+            log.warning("%s", error.problem.message)
+            return {}
+
+    def reading(self, site: Site, rows: Rows) -> Reading:
+        return Reading(
+            rows.started_at,
+            rows.observed_at,
+            self.settings.submit_grace_seconds,
+            Capability.HISTORY in site.capabilities,
+            self.account if site.hides_other_jobs else None,
+            None in rows.unreadable,
+        )
+
+    async def look_up(
+        self, refs: Sequence[JobRef], *, with_accounting: bool = False
+    ) -> tuple[dict[str, Family | Problem], dict[str, Job]]:
+        """Each number's family, read now; and the rows that unknown numbers are aliases of."""
+        site = await self.ready()
+        numbers = {ref.number: ref for ref in refs}
+        queue, memories = await asyncio.gather(
+            self._queue.ask(numbers.values()), self.recalled(self.store.recall(self.cluster, numbers))
+        )
+        reading = self.reading(site, queue)
+        cases = await computed(
+            len(numbers),
+            lambda: [
+                Evidence(number, queue.by_number.get(number, ()), self.known(number), memories.get(number), reading)
+                for number in numbers
+            ],
+        )
+        aliases = queue.aliases() if len(queue.by_number.keys() & numbers) < len(numbers) else {}
+        wanted = [
+            case
+            for case in cases
+            if (with_accounting or case.needs_accounting or case.has_ended)
+            and (case.number in queue.by_number or case.number not in aliases)
+        ]
+        must_wait = with_accounting or not all(case.is_known for case in wanted)
+        accounting = await self._ask_accounting([numbers[case.number] for case in wanted], reading, must_wait)
+        families = await self._settle(cases, {case.number for case in wanted}, accounting)
+
+        found: dict[str, Family | Problem] = {}
+        for number, family in families.items():
+            problem = _doubt(number, queue, family) or (accounting and _doubt(number, accounting, family))
+            if isinstance(accounting, Problem) and (with_accounting or not (family.rows or number in aliases)):
+                problem = accounting
+            found[number] = problem or family
+        if isinstance(accounting, Rows) and not all(family.rows for family in families.values()):
+            aliases |= accounting.aliases()
+        self.keep(
+            each for each in found.values() if isinstance(each, Family) and (each.rows or each.number not in aliases)
+        )
+        return found, aliases
+
+    async def list_all(self, not_before: float) -> tuple[dict[str, Family], Rows]:
+        """Every family in the queue, and those that have left it and not yet been seen to finish."""
+        site = await self.ready()
+        listing = await self.store.shared_listing(
+            f"{self.cluster}:{self.account}", not_before, lambda: self.logged(self.scheduler.list_jobs(self.run))
+        )
+        queue = await self.rows(listing)
+        reading = self.reading(site, queue)
+        memories = await self.recalled(self.store.recall_open(self.cluster))
+        memories = {number: each for number, each in memories.items() if self._should_list(each, queue)}
+        recent = dict(self.recent)
+        families, doubtful, departed = await computed(
+            len(queue.by_number) + len(self.listed), lambda: self._sort_out(queue, memories.keys(), recent)
+        )
+        unasked = [number for number in doubtful if number not in memories and self._may_be_remembered(number, queue)]
+        if unasked:
+            memories |= await self.recalled(self.store.recall(self.cluster, unasked))
+
+        def examine() -> tuple[list[Evidence], dict[str, JobRef]]:
+            cases = [
+                Evidence(number, queue.by_number.get(number, ()), self.known(number), memories.get(number), reading)
+                for number in doubtful
+            ]
+            numbers = [case.number for case in cases if case.needs_accounting]
+            return cases, {number: self._ref(number, queue, memories) for number in numbers[:MAX_IDS]}
+
+        cases, refs = await computed(len(listing.value.jobs) if doubtful else 0, examine)
+        accounting = await self._ask_accounting(list(refs.values()), reading, must_wait=False)
+        settled = await self._settle(cases, refs.keys(), accounting)
+        families.update((number, family) for number, family in settled.items() if family.rows)
+        self.keep(departed)
+        self.keep(settled[number] for number in settled.keys() & self.recent.keys())
+        self.listed = families
+        return families, queue
+
+    def _should_list(self, memory: Memory, queue: Rows) -> bool:
+        if memory.number in queue.by_number:
+            return True
+        return self.settings.query_as == "login" or memory.rows[0].owner == self.account
+
+    def _may_be_remembered(self, number: str, queue: Rows) -> bool:
+        known = self.known(number)
+        return known is None or not known.is_finished or number not in queue.by_number
+
+    def _sort_out(
+        self, queue: Rows, remembered: Collection[str], recent: Mapping[str, Family]
+    ) -> tuple[dict[str, Family], list[str], list[Family]]:
+        """Families that the queue alone settles, numbers that need weighing, and finished families that have left."""
+        families: dict[str, Family] = {}
+        doubtful: list[str] = []
+        started_at, observed_at, listed = queue.started_at, queue.observed_at, self.listed
+        for number, rows in queue.by_number.items():
+            row = rows[0]
+            known = listed.get(number) or recent.get(number)
+            if (
+                len(rows) == 1
+                and row.array_id is None
+                and row.state is not JobState.FINISHED
+                and number not in remembered
+                and (known is None or known.memory is None)
+            ):
+                families[number] = Family(number, (row,), started_at, observed_at)
+            else:
+                doubtful.append(number)
+        departed: list[Family] = []
+        unfinished = (number for number, family in recent.items() if not family.is_finished)
+        for number in {*(listed.keys() - queue.by_number.keys()), *remembered, *unfinished} - queue.by_number.keys():
+            known = self.known(number)
+            if known and (known.read_from > started_at or number in queue.unreadable):
+                families[number] = known
+            elif known and known.is_finished and number not in remembered:
+                departed.append(known)
+            else:
+                doubtful.append(number)
+        return families, doubtful, departed
+
+    def _ref(self, number: str, queue: Rows, memories: Mapping[str, Memory]) -> JobRef:
+        known = self.known(number)
+        row = (queue.by_number.get(number) or (known and known.rows) or memories[number].rows)[0]
+        return self.ref_of(row)
+
+    def ref_of(self, row: Job) -> JobRef:
+        """Names the row's whole family."""
+        return self.scheduler.parse_id(row.array_id or row.native_id) or JobRef(row.number, row.number)
+
+    async def _ask_accounting(self, refs: list[JobRef], reading: Reading, must_wait: bool) -> Rows | Problem | None:
+        if not refs or not reading.keeps_history:
+            return None
+        try:
+            async with asyncio.timeout(None if must_wait else ACCOUNTING_PATIENCE_SECONDS):
+                return await self._accounting.ask(refs)
+        except TimeoutError:
+            return None
+        except ProblemError as error:
+            return error.problem
+
+    async def _settle(
+        self, cases: Sequence[Evidence], asked: Collection[str], accounting: Rows | Problem | None
+    ) -> dict[str, Family]:
+        def recorded(number: str) -> Sequence[Job] | None:
+            if not isinstance(accounting, Rows) or number not in asked or number in accounting.unreadable:
+                return None
+            return accounting.by_number.get(number, None if None in accounting.unreadable else ())
+
+        def weigh() -> tuple[dict[str, Family], list[Memory]]:
+            families = {case.number: case.weigh(recorded(case.number)) for case in cases}
+            return families, [memory for family in families.values() if (memory := self._updated_memory(family))]
+
+        families, memories = await computed(sum(case.row_count for case in cases), weigh)
+        await self.remember(memories)
+        return families
+
+    def _updated_memory(self, family: Family) -> Memory | None:
+        if family.memory is None or not family.rows:
+            return None
+        rows = compacted(family.leaves, self.scheduler.task_id_template)
+        if _standing(rows) == _standing(family.memory.rows):
+            return None
+        family.memory = structs.replace(family.memory, rows=rows, observed_at=family.read_from)
+        return family.memory
+
+    def memory_of(self, family: Family) -> Memory:
+        """What is stored of the family, or what would be."""
+        rows = compacted(family.leaves, self.scheduler.task_id_template)
+        if family.memory:
+            return structs.replace(family.memory, rows=rows, observed_at=family.read_from)
+        return Memory(number=family.number, since=time.time(), rows=rows, observed_at=family.read_from)
+
+    async def remember(self, memories: Sequence[Memory]) -> None:
+        if memories:
+            try:
+                await self.store.remember(self.cluster, memories)
+            except ProblemError as error:
+                log.warning("%s", error.problem.message)
+
+
+def _standing(rows: Iterable[Job]) -> set[object]:
+    return {(row.native_id, row.array_indices, row.state, row.outcome, row.stdout_pattern) for row in rows}
+
+
+def _doubt(number: str, rows: Rows | Problem, family: Family) -> Problem | None:
+    """A record that could not be read may have been this job's."""
+    if isinstance(rows, Problem) or number in rows.by_number:
+        return None
+    return rows.problem if number in rows.unreadable or (None in rows.unreadable and not family.rows) else None

@@ -1,0 +1,156 @@
+"""One poller for all of a cluster's subscribers. It runs only while there are some."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from adapters.cluster.changes import has_changed
+from adapters.cluster.family import Family
+from adapters.cluster.reader import Reader
+from adapters.cluster.sharing import computed
+from adapters.cluster.table import Snapshot
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+
+SHORTEST_POLL_SECONDS = 0.25
+RETRY_SECONDS = 2
+MAX_BUFFERED_ROUNDS = 200
+MAX_BUFFERED_CHANGES = 50_000
+
+_TOO_SLOW = Problem(ProblemCode.LIMIT_EXCEEDED, "This subscriber fell too far behind the events. Subscribe again.")
+
+
+@dataclass(slots=True)
+class Round:
+    """What one poll found."""
+
+    changed: list[tuple[Family | None, Family]]
+    observed_at: float | None
+    problem: Problem | None = None
+    is_down: bool = False
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    """What one subscriber has worked out from it, for others who ask the very same."""
+
+
+class Inbox:
+    """One subscriber's unread rounds, from any number of clusters."""
+
+    def __init__(self) -> None:
+        self._rounds: deque[tuple[str, Round]] = deque()
+        self._changes = 0
+        self._arrived = asyncio.Event()
+        self._failure: Problem | None = None
+
+    def put(self, cluster: str, found: Round) -> None:
+        if self._rounds and not (found.changed or found.problem) and self._is_idle(cluster):
+            return
+        if len(self._rounds) >= MAX_BUFFERED_ROUNDS or self._changes > MAX_BUFFERED_CHANGES:
+            self.fail(_TOO_SLOW)
+        if self._failure is None:
+            self._rounds.append((cluster, found))
+            self._changes += len(found.changed)
+            self._arrived.set()
+
+    def fail(self, problem: Problem) -> None:
+        self._failure = problem
+        self._rounds.clear()
+        self._arrived.set()
+
+    def drop(self, cluster: str) -> None:
+        self._rounds = deque(entry for entry in self._rounds if entry[0] != cluster)
+        self._changes = sum(len(each.changed) for _, each in self._rounds)
+
+    def _is_idle(self, cluster: str) -> bool:
+        return next((not each.problem for name, each in reversed(self._rounds) if name == cluster), False)
+
+    async def get(self) -> tuple[str, Round]:
+        while not self._rounds:
+            if self._failure:
+                raise ProblemError(self._failure)
+            self._arrived.clear()
+            await self._arrived.wait()
+        cluster, found = self._rounds.popleft()
+        self._changes -= len(found.changed)
+        return cluster, found
+
+
+class Watcher:
+    def __init__(self, reader: Reader, catch_up: Callable[[], Awaitable[None]]) -> None:
+        self.baseline: Snapshot | None = None
+        """What the next round's changes will be measured from."""
+        self._last: Round | None = None
+        self._reader = reader
+        self._catch_up = catch_up
+        self._inboxes: set[Inbox] = set()
+        self._poller: asyncio.Task[None] | None = None
+
+    @property
+    def subscriber_count(self) -> int:
+        return len(self._inboxes)
+
+    @property
+    def period(self) -> float:
+        return max(self._reader.accepted_age(None), SHORTEST_POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def feeding(self, inbox: Inbox) -> Iterator[None]:
+        self._inboxes.add(inbox)
+        if self._last:
+            inbox.put(self._reader.tracker.cluster, self._last)
+        if self._poller is None:
+            self._poller = self._reader.tracker.tasks.start(self._poll())
+        try:
+            yield
+        finally:
+            self._inboxes.discard(inbox)
+            if not self._inboxes and self._poller:
+                self._poller.cancel()
+                self._poller = self.baseline = self._last = None
+
+    async def _poll(self) -> None:
+        reader = self._reader
+        try:
+            while True:
+                reader.patched.clear()
+                try:
+                    await self._catch_up()
+                    found = await self._next_round()
+                    wait = reader.next_listing_at(self.period) - time.time()
+                except ProblemError as error:
+                    found = Round([], self.baseline.observed_at if self.baseline else None, error.problem, True)
+                    wait = min(self.period, RETRY_SECONDS)
+                self._publish(found)
+                await asyncio.sleep(SHORTEST_POLL_SECONDS)
+                # A mutation through this gateway wakes it early, and costs no new listing.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(reader.patched.wait(), max(wait - SHORTEST_POLL_SECONDS, 0))
+        except Exception:
+            self._publish(Round([], None, Problem(ProblemCode.INTERNAL, "Watching failed. Subscribe again."), True))
+            raise
+
+    def _publish(self, found: Round) -> None:
+        self._last = found
+        for inbox in self._inboxes:
+            inbox.put(self._reader.tracker.cluster, found)
+
+    async def _next_round(self) -> Round:
+        snapshot = await self._reader.polled(self.period)
+        before = self.baseline
+        changed: list[tuple[Family | None, Family]] = []
+        if before is not None and before is not snapshot:
+            changed = await computed(len(snapshot.families) * 2, lambda: self._compare(before, snapshot))
+        self.baseline = snapshot
+        return Round(changed, snapshot.observed_at, snapshot.problem)
+
+    def _compare(self, before: Snapshot, after: Snapshot) -> list[tuple[Family | None, Family]]:
+        old, new = before.families, after.families
+        changed = [(was, now) for n, now in new.items() if (was := old.get(n)) is None or has_changed(was, now)]
+        # A listing that another client asked for may have seen these finish, and the next one dropped them.
+        for number in old.keys() - new.keys():
+            ended = self._reader.tracker.known(number)
+            if ended and has_changed(old[number], ended):
+                changed.append((old[number], ended))
+        return changed
