@@ -25,7 +25,7 @@ def open_transport(
     env: Mapping[str, str] = {},
     min_uid: int = MIN_UID,
 ) -> Transport:
-    """With no `ssh`, commands run on this machine. Each shell runs the login profile, exports `env`, then runs `setup`."""
+    """With no `ssh`, commands run on this machine. A shell runs the login profile, exports `env`, runs `setup`."""
     if act_as in _ACCOUNT_KEYS and not getattr(ssh, _ACCOUNT_KEYS[act_as], None):
         raise ValueError(f'act_as = "{act_as.value}" needs ssh.{_ACCOUNT_KEYS[act_as]}')
     dialer: Dialer

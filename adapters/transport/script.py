@@ -29,8 +29,8 @@ _MARK = r"""
 hpcql_mark() { printf '\036%s%s\n' "$hpcql_marker" "$1"; printf '\036%s%s\n' "$hpcql_marker" "$1" >&2; }
 """
 
-# The guard ends the shell and all below it when the time is up or the gateway has gone. It walks the process tree
-# because a shell with no terminal cannot make process groups, and under sudo does not lead its own.
+# The guard ends the shell and all below it when the time is up, or descriptor 7 ends without a line. It walks the
+# process tree because a shell with no terminal cannot make process groups, and under sudo does not lead its own.
 _GUARD = r"""
 hpcql_guard() {
   PATH=/usr/bin:/bin:$PATH
@@ -39,10 +39,10 @@ hpcql_guard() {
   { read -r line; heard=$?; kill -s KILL "$timer"; exit "$heard"; } <&7 &
   wait "$timer" || ! wait "$!" || exit
   tree=$({ ps -A -o pid= -o ppid= || grep '^PPid:' /proc/[0-9]*/status | tr -c '0-9\n' ' '; } | awk -v top=$$ '
-    function walk(pid, count, each) { print pid; for (count = split(below[pid], each); count; count--) walk(each[count]) }
+    function walk(pid, left, each) { print pid; for (left = split(below[pid], each); left; left--) walk(each[left]) }
     $1 != $2 { below[$2] = below[$2] " " $1 }
     END { walk(top) }')
-  (kill -s KILL $tree)
+  (kill -s TERM $tree; sleep 1; kill -s KILL $tree) 7<&-
   exit
 }
 """
@@ -80,7 +80,7 @@ hpcql_spool() {
 """
 
 # Runs in a login shell, whose options, aliases and traps the `exec` then leaves behind. Its text comes in a variable,
-# which `ps` shows to no one else. Descriptor 8 ends when the guard of the start has stood down.
+# which `ps` shows to no one else. A line to descriptor 8 stands the guard of the start down.
 _AFTER_PROFILE = r"""
 set +aeuvx
 unset hpcql_start
@@ -92,14 +92,15 @@ eval {setup} 7<&- 8<&-
 hpcql_code=$?
 set +aeuvx
 hpcql_mark "$hpcql_code"
-read -r hpcql_line <&8
-unset hpcql_marker hpcql_code hpcql_line
+echo >&8
+unset hpcql_marker hpcql_code
 unset -f hpcql_mark
 trap - HUP INT QUIT PIPE ALRM TERM USR1 USR2 TSTP TTIN TTOU
 cd 2>/dev/null || cd /
 exec /bin/sh -s <&7 8<&-
 """
 
+# This guard does not listen to the gateway: a profile stopped half-way can leave a lock behind, as pyenv's does.
 _START = r"""{{
 {functions}
 hpcql_marker={marker}
@@ -107,10 +108,12 @@ hpcql_mark hello
 cd 2>/dev/null || cd /
 exec 7<&0
 hpcql_login=$(command -v bash) || hpcql_login=/bin/sh
-hpcql_guard {seconds} 2>/dev/null | {{
-  hpcql_start={after_profile} "$hpcql_login" -l -c 'eval "$hpcql_start"' 8<&0 </dev/null
-  hpcql_mark ended
-}}
+exec 6>&1
+{{
+  hpcql_start={after_profile} "$hpcql_login" -l -c 'eval "$hpcql_start"' 8>&1 >&6 6>&- </dev/null
+  echo
+  hpcql_mark ended >&6
+}} | hpcql_guard {seconds} 7<&0 >/dev/null 2>&1 6>&-
 exit
 }}
 """
@@ -128,8 +131,8 @@ def start(marker: str, seconds: int, setup: str | None, env: Mapping[str, str], 
 
 
 def keep(marker: str) -> bytes:
-    """Stands the guard of the start down. Marks `begin`, lists the exported variables, and marks 0."""
-    return _encode(f"\n{{{_MARK}{_GUARD}{_KEPT}hpcql_marker={marker}; hpcql_mark begin; export -p; hpcql_mark 0; }}\n")
+    """Marks `begin`, lists the exported variables, and marks 0."""
+    return _encode(f"{{{_MARK}{_GUARD}{_KEPT}hpcql_marker={marker}; hpcql_mark begin; export -p; hpcql_mark 0; }}\n")
 
 
 def exported_names(listing: bytes) -> frozenset[str]:

@@ -82,8 +82,12 @@ class Shell:
             self._is_closed = True
             if self._channel:
                 self._channel.interrupt()
-            self._worker.submit(lambda: self._channel and self._channel.close())
+            self._worker.submit(self._close_channel)
             self._worker.stop()
+
+    def _close_channel(self) -> None:
+        if self._channel:
+            self._channel.close()
 
     @property
     def _who(self) -> str:

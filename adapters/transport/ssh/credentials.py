@@ -168,6 +168,6 @@ def _agent_keys(only: list[Path] | None) -> Generator[paramiko.PKey, None, bool]
         keys = [key for key in agent.get_keys() if only is None or any(key.get_base64() in text for text in wanted)]
         for key in keys:
             # paramiko 5.1 would send the bare key under the certificate's name.
-            key.public_blob = key.inner_key.public_blob if key.inner_key else None
+            key.public_blob = getattr(getattr(key, "inner_key", None), "public_blob", None)
             yield key
     return bool(keys)

@@ -79,7 +79,8 @@ class KnownHost:
                 raise ConnectError(
                     Step.HOST_KEY,
                     f"The host key of {self._name} has changed, or someone is in between. Its fingerprint is now "
-                    f"{key.fingerprint}. If the site confirms that, replace {entry.place} with:\n{self._name} {key.text}",
+                    f"{key.fingerprint}. If the site confirms that, replace {entry.place} with:\n"
+                    f"{self._name} {key.text}",
                 )
         raise unknown_key(self._name, key, self._files[0])
 
