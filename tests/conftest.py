@@ -27,18 +27,19 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(f"{count} skipped: {reason}")
 
 
-def _missing(config, reason):
-    (pytest.fail if config.getoption("--require-services") else pytest.skip)(reason)
+@pytest.fixture(scope="session")
+def cannot_run(pytestconfig):
+    """Call it with what is missing. That skips a test, except in CI, which must have everything."""
+    return pytest.fail if pytestconfig.getoption("--require-services") else pytest.skip
 
 
 @pytest.fixture(scope="session")
-def testbed(pytestconfig):
+def testbed(cannot_run):
     bed = Testbed()
     if problem := bed.problem():
-        _missing(
-            pytestconfig,
+        cannot_run(
             f"tests against real Slurm, Grid Engine and sshd ({problem}). On a Debian 12 machine that you can throw "
-            "away: sudo tests/testbed/testbed up; sudo scripts/test",
+            "away: sudo tests/testbed/testbed up; sudo scripts/test"
         )
     return bed
 
@@ -53,13 +54,13 @@ def public_samples():
 
 
 @pytest.fixture
-async def browser(pytestconfig, tmp_path_factory):
+async def browser(cannot_run, tmp_path_factory):
     """Headless Chromium, through Playwright's async API: the sync one keeps an event loop that breaks async tests."""
     from playwright.async_api import async_playwright
 
     program = next(filter(None, map(shutil.which, (os.environ.get("CHROMIUM", ""), *CHROMIUM_NAMES))), None)
     if program is None:
-        _missing(pytestconfig, "tests in a browser (install Chromium, or set CHROMIUM to its path)")
+        cannot_run("tests in a browser (install Chromium, or set CHROMIUM to its path)")
     home = str(tmp_path_factory.mktemp("browser"))
     async with async_playwright() as playwright:
         chromium = await playwright.chromium.launch(
