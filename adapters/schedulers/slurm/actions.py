@@ -1,7 +1,7 @@
 """Cancels, holds, releases, requeues, signals and changes jobs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from adapters.model.command import Reply
 from adapters.model.job import STARTED, Job, JobState
@@ -72,16 +72,16 @@ def _refusal(command: str, reply: Reply, why: str) -> Problem:
     return reply.problem(code, f"Slurm refused: {why.rstrip('.')}.")
 
 
-def _ids(action: JobAction, target: Target) -> Iterator[str]:
+def _ids(action: JobAction, target: Target) -> list[str]:
     job = target.job
     # Given an array's number, requeue would run its finished tasks again, and a signal would wait for its pending ones.
-    if job.tasks is not None and action in (JobAction.REQUEUE, JobAction.SIGNAL):
-        states = STARTED if action is JobAction.REQUEUE else (JobState.RUNNING,)
-        yield from (task.native_id for task in job.tasks if task.state in states and not task.is_range)
-    elif target.whole:
-        yield job.number
-    else:
-        yield job.native_id
+    if action is JobAction.REQUEUE and job.tasks is not None:
+        return [task.native_id for task in job.tasks if task.state in STARTED]
+    if action is JobAction.SIGNAL:
+        # Sent to `12_7` while other tasks wait, a signal arrives, is reported as failed, and is sent again (22.05).
+        running = [each for each in job.tasks or (job,) if each.state is JobState.RUNNING]
+        return [each.alias or each.native_id.partition("+")[0] for each in running]
+    return [job.number if target.whole else job.native_id]
 
 
 def _command(action: Action, job_ids: list[str]) -> tuple[str, ...]:

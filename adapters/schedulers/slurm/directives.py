@@ -104,7 +104,8 @@ class Script:
 
 def _words(line: str) -> list[str]:
     """Up to a `#` outside quotes, with the quotes left in."""
-    words, at = [], 0
+    words: list[str] = []
+    at = 0
     while True:
         while at < len(line) and line[at].isspace():
             at += 1

@@ -1,7 +1,6 @@
 """Why a job waits: Slurm's reason codes, each with a uniform code and a sentence."""
 
 import re
-from functools import lru_cache
 
 from adapters.model.job import JobState, Reason, ReasonCode
 from adapters.schedulers.reasons import reason
@@ -129,7 +128,6 @@ _SHARED_BY = {"User": "each user", "Account": "each account"}
 _MERGED = re.compile(r"(.*?)((?:,[A-Z][A-Za-z]+)+)", re.DOTALL)
 
 
-@lru_cache(maxsize=4096)
 def waiting(state: JobState, text: str, is_held: bool, has_dependency: bool) -> tuple[JobState, Reason]:
     """The state and reason of a job that has not started. Slurm holds a job by setting its priority to 0."""
     word = _word(text)

@@ -10,7 +10,7 @@ from adapters.schedulers.slurm.ids import legible_number
 
 def new_mark() -> str:
     """A separator that no job can imitate, since it is new for each command. It cannot overlap itself."""
-    return "~" + secrets.token_urlsafe(6)
+    return "~" + secrets.token_urlsafe(5)
 
 
 class RowReader(ABC):
@@ -50,7 +50,7 @@ class RowReader(ABC):
 
 
 def _without_heading(text: str) -> str:
-    """With `-M`, squeue begins with the cluster's name, even under `--noheader`."""
+    """With `-M`, squeue begins with the cluster's name, in some releases even under `--noheader`."""
     return (
         text.partition("\n")[2] if text.startswith("CLUSTER: ") and SEPARATOR not in text.partition("\n")[0] else text
     )

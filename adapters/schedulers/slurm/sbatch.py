@@ -157,8 +157,6 @@ def _timing(spec: JobSpec) -> Iterator[str]:
 
 def _begin(moment: float) -> str:
     """`uts` takes seconds since the epoch. A date would need TZ set, which the job would inherit."""
-    if moment >= 2**31:
-        raise bad_input("input.startAfter", "Slurm takes no start time past January 2038. Choose an earlier one.")
     return f"uts{math.ceil(moment)}" if moment > 1_000_000 else "now"
 
 

@@ -46,7 +46,7 @@ class Slurm(Scheduler):
             if error.problem.code is ProblemCode.COMMAND_FAILED:
                 return False
             raise
-        # Before 23.02, squeue reads slurm.conf even for this, and fails in its own words where that is missing.
+        # squeue reads slurm.conf even for this, and fails in its own words where that is missing.
         return read_release(reply.text) is not None or "squeue: fatal:" in reply.error_text
 
     async def probe(self, run: Run, account: str) -> Site:
