@@ -1,0 +1,1 @@
+"""What the dialects of PBS and Torque have in common."""
