@@ -42,17 +42,14 @@ def read_job(entries: Entries) -> Job | None:
     job.submit_host = rows.shared(get("Submit_Host"))
     job.work_dir = rows.shared(values.variable(get("Variable_List"), "PBS_O_WORKDIR"))
     if (runs := values.integer(get("run_count"))) is not None:
-        job.restart_count = max(runs - (job.state not in WAITING), 0)
+        job.restart_count = max(runs - (job.state not in WAITING and "stime" in attributes), 0)
     if job.is_parent:
         job.array_indices = values.indices(get("array_indices_submitted"))
         job.array_max_running = values.integer(get("max_run_subjobs"))
     if job.state in WAITING:
         _add_wait(job, attributes)
     elif job.array_index is not None and "array_index" not in attributes and "exec_host" not in attributes:
-        # For a subjob whose record it has dropped, PBS shows the parent's, with only the state and comment changed.
-        job.node_names = None
-        if job.state is JobState.FINISHED:
-            job.outcome = _STAND_IN_OUTCOMES.get(get("comment", ""), JobOutcome.UNKNOWN)
+        _add_stand_in(job, attributes)
     else:
         _add_run(job, attributes)
     return job
@@ -84,6 +81,17 @@ def _wait(attributes: Attributes) -> tuple[JobState, Reason | None]:
     if why is not None and comment is not None and comment.startswith("Can Never Run"):
         return JobState.BLOCKED, reason(why.code, comment, "This cluster can never give it what it asks for.")
     return JobState.QUEUED, why
+
+
+def _add_stand_in(job: Job, attributes: Attributes) -> None:
+    """For a subjob of which it has no record, PBS shows the parent's, with only the state and the comment changed."""
+    if attributes["job_state"] == "F" and "stime" not in attributes:
+        # The array ended without having begun.
+        job.outcome, job.finished_at = JobOutcome.CANCELLED, values.moment(attributes.get("mtime"))
+        return
+    job.node_names = None
+    if job.state is JobState.FINISHED:
+        job.outcome = _STAND_IN_OUTCOMES.get(attributes.get("comment", ""), JobOutcome.UNKNOWN)
 
 
 def _add_run(job: Job, attributes: Attributes) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from adapters.model.inventory import ComputeNode
-from adapters.model.job import Job, JobRef, Listing
+from adapters.model.job import Job, JobRef, Listing, OutputStream
 from adapters.model.native import SchedulerKind
 from adapters.model.problem import Problem, ProblemCode, unsupported
 from adapters.model.settings import Table
@@ -81,6 +81,9 @@ class Pbs(PbsFamily):
         if _INDEX_PLACEHOLDER not in pattern or job.array_id is None:
             return pattern
         return None if job.array_index is None else pattern.replace(_INDEX_PLACEHOLDER, str(job.array_index))
+
+    def default_output_name(self, job: Job, stream: OutputStream) -> str | None:
+        return f"{job.native_id}.{'OU' if stream is OutputStream.STDOUT else 'ER'}"
 
     def check_name(self, name: str, field: str) -> None:
         submit.check_name(name, field)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from adapters.model.command import Reply
 from adapters.model.inventory import Queue
-from adapters.model.job import Job, JobRef, Listing, OutputStream
+from adapters.model.job import Job, JobRef, Listing
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.spec import Action, JobSpec, Target
 from adapters.schedulers.pbsfamily import actions, ids, qsub, values
@@ -48,9 +48,6 @@ class PbsFamily(Scheduler):
 
     def task_id_template(self, array_id: str) -> str:
         return ids.task_template(array_id)
-
-    def default_output_name(self, job: Job, stream: OutputStream) -> str | None:
-        return job.name and f"{job.name}.{'o' if stream is OutputStream.STDOUT else 'e'}{job.number}"
 
     def read_submit_reply(self, reply: Reply, spec: JobSpec | None) -> SubmitReply:
         return qsub.read_reply(reply)

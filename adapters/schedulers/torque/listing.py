@@ -47,7 +47,7 @@ class JobReader:
 
     def _settle_dependencies(self, job: Job) -> None:
         """Torque accepts a dependency on a job that has already ended the wrong way, and holds the job for ever."""
-        depend = job.record and job.record.get("depend")
+        depend = job.record.get("depend") if job.record else None
         for condition, native_id in rows.awaited(depend) if job.state is JobState.QUEUED else ():
             other = self._jobs.get(native_id)
             if other is None or other.outcome is None or other.is_parent:
