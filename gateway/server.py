@@ -17,7 +17,9 @@ from gateway.addresses import is_loopback
 from gateway.app import build_app
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.startup import VARIABLE, StartupToken
-from gateway.connections import HttpConnection, SocketConnection, within
+from gateway.connections.http import HttpConnection
+from gateway.connections.watched import within
+from gateway.connections.websocket import SocketConnection
 from gateway.endpoint.exchange import Backend
 from gateway.errors import StartupError
 from gateway.listener import BACKLOG, endpoint_url

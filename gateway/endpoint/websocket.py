@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Send
 
 from adapters.model.viewer import Viewer
 from gateway.auth.oidc import EXPIRED
-from gateway.connections import SEND_TEXTS, TRUST
+from gateway.connections.websocket import SEND_TEXTS, TRUST
 from gateway.endpoint.exchange import Backend, Exchange, entries, seconds_left
 from gateway.endpoint.payload import Parameters, read_json, read_parameters
 from gateway.refusals import Refusal

@@ -62,6 +62,8 @@ def _syntax_remedy(error: tomllib.TOMLDecodeError, text: str) -> str:
     if character and not (character.isascii() and character.isprintable()):
         name = unicodedata.name(character, "control character").lower()
         return f"There is a {name} (U+{ord(character):04X}) there: remove it, or type a plain one."
+    if line.lstrip().startswith("```"):
+        return "Remove the ``` lines that came with the copied text."
     if "\\" in line:
         return "Put a value that has backslashes in 'single quotes'."
     if re.search("twice|overwrite", str(error)):

@@ -1,0 +1,105 @@
+"""An HTTP connection."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.connections.watched import MAX_STRANGER_BYTES, Watched
+
+MAX_PIPELINED_REQUESTS = 100
+
+
+class _JoinedWrites:
+    """One reply's transport. uvicorn writes head and body apart, and each write is much of a small request."""
+
+    __slots__ = ("_head", "_is_first", "_loop", "_transport")
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop = transport, loop
+        self._is_first = True
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if self._is_first:
+            self._is_first, self._head = False, data
+            self._loop.call_soon(self._flush)
+        elif not self._transport.is_closing():
+            self._transport.writelines((self._head, data))
+            self._head = b""
+
+    def _flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+
+class HttpConnection(Watched, HttpToolsProtocol):
+    """httptools takes headers of any size, and uvicorn queues any number of requests and waits for ever."""
+
+    _header_bytes = 0
+    _is_arriving = True
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_deadline()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._cancel_deadline()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MAX_STRANGER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request's headers are over {MAX_STRANGER_BYTES} bytes.")
+        elif len(self.pipeline) > MAX_PIPELINED_REQUESTS:
+            self.pipeline.clear()
+            self.transport.close()
+        # A request that comes in one piece, as most do, costs no timer. Any byte cancels uvicorn's idle timer.
+        elif self._is_arriving or (self.cycle is not None and self.cycle.response_complete):
+            self._start_deadline()
+
+    def on_message_begin(self) -> None:
+        self._is_arriving = True
+        self._cancel_deadline()
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_headers_complete()
+        if self.scope["method"] == "POST" and self.cycle is not None:
+            self.cycle.transport = _JoinedWrites(self.transport, self.loop)  # type: ignore[assignment]
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._is_arriving = False
+        self._cancel_deadline()
+        super().on_message_complete()
+
+    def handle_websocket_upgrade(self) -> None:
+        # The transport is about to belong to another protocol: no timer of this one may close it.
+        self.cycle = None  # type: ignore[assignment]
+        super().handle_websocket_upgrade()
+
+    def shutdown(self) -> None:
+        self._hurry()
+        super().shutdown()
+
+    def _start_deadline(self) -> None:
+        if self._deadline is None:
+            self._deadline = self.loop.call_later(self.limits.request_timeout_seconds, self.transport.abort)
+
+    def _cancel_deadline(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+            self._deadline = None

@@ -1,0 +1,54 @@
+"""What both kinds of connection share."""
+
+import asyncio
+from typing import ClassVar
+
+from gateway.settings.tables import Limits
+
+MAX_STRANGER_BYTES = 64 << 10
+"""What a client may send before its token is seen: a request's headers, or a socket's first messages."""
+LAST_WRITE_SECONDS = 1
+
+
+class Watched(asyncio.Protocol):
+    """Cuts off a client that has stopped reading. Closing would not: that waits for the buffer to drain."""
+
+    limits: ClassVar[Limits]
+    transport: asyncio.Transport
+    _is_stopping = False
+    _write_watch: asyncio.TimerHandle | None = None
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch_writes()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._stop_watching()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_watching()
+        super().connection_lost(exc)
+
+    def _hurry(self) -> None:
+        self._is_stopping = True
+        self._watch_writes()
+
+    def _watch_writes(self, unsent_before: int | None = None) -> None:
+        self._stop_watching()
+        unsent = self.transport.get_write_buffer_size()
+        if unsent and unsent == unsent_before:
+            self.transport.abort()
+        elif unsent or self._is_stopping:
+            patience = LAST_WRITE_SECONDS if self._is_stopping else self.limits.write_timeout_seconds
+            self._write_watch = asyncio.get_running_loop().call_later(patience, self._watch_writes, unsent)
+
+    def _stop_watching(self) -> None:
+        if self._write_watch:
+            self._write_watch.cancel()
+            self._write_watch = None
+
+
+def within(limits: Limits, connection: type[Watched]) -> type[asyncio.Protocol]:
+    """uvicorn takes a class, and passes it nothing of ours."""
+    return type(connection.__name__, (connection,), {"limits": limits})

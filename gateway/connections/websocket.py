@@ -1,0 +1,72 @@
+"""A WebSocket connection."""
+
+import asyncio
+import struct
+from typing import Any
+
+from uvicorn.protocols.utils import ClientDisconnected
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import CloseCode
+
+from gateway.connections.watched import LAST_WRITE_SECONDS, MAX_STRANGER_BYTES, Watched
+
+SEND_TEXTS = "websocket.hpcql.send_texts"
+"""An ASGI message whose `texts`, a list of UTF-8 bytes, go out as one frame each and in one system call."""
+TRUST = "websocket.hpcql.trust"
+"""An ASGI message: the client has signed in, so MAX_STRANGER_BYTES no longer applies."""
+
+_FINAL_TEXT = 0x81
+_SHORT, _MEDIUM, _LONG = (struct.Struct(layout).pack for layout in ("!BB", "!BBH", "!BBQ"))
+
+
+def text_frames(texts: list[bytes]) -> bytes:
+    """RFC 6455, section 5.2. A server masks nothing, and no extension is agreed, so a frame is a length and a text."""
+    pieces = []
+    for text in texts:
+        size = len(text)
+        if size < 126:
+            pieces.append(_SHORT(_FINAL_TEXT, size))
+        else:
+            pieces.append(_MEDIUM(_FINAL_TEXT, 126, size) if size < 65536 else _LONG(_FINAL_TEXT, 127, size))
+        pieces.append(text)
+    return b"".join(pieces)
+
+
+class SocketConnection(Watched, WebSocketsSansIOProtocol):
+    _is_trusted = False
+    _stranger_bytes = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.close_timeout = LAST_WRITE_SECONDS
+
+    def data_received(self, data: bytes) -> None:
+        if self.handshake_initiated and not self._is_trusted:
+            self._stranger_bytes += len(data)
+            if self._stranger_bytes > MAX_STRANGER_BYTES:
+                self.conn.fail(CloseCode.MESSAGE_TOO_BIG, f"Over {MAX_STRANGER_BYTES} bytes came before signing in.")
+                self.transport.write(b"".join(self.conn.data_to_send()))
+                self.close_sent = True
+                self.transport.close()
+                return
+        super().data_received(data)
+
+    def shutdown(self) -> None:
+        self._hurry()
+        # A session closes its own socket, once its mutations have been answered.
+        if not self._is_trusted:
+            super().shutdown()
+
+    async def send(self, message: Any) -> None:
+        kind = message["type"]
+        if kind == TRUST:
+            self._is_trusted = True
+            return
+        if kind in (SEND_TEXTS, "websocket.close"):
+            await self.writable.wait()
+            if self.close_sent or self.transport.is_closing():
+                raise ClientDisconnected
+        if kind == SEND_TEXTS:
+            self.transport.write(text_frames(message["texts"]))
+        else:
+            await super().send(message)

@@ -1,0 +1,72 @@
+"""Rewrites the reference in docs/settings.md from the settings' models. With --check, only fails if it is stale."""
+
+import json
+import re
+import sys
+from enum import Enum
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from gateway.settings import Settings
+from gateway.settings.outline import Section, sections, table_in
+
+PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
+MARK = "<!-- The rest is made from the models by scripts/settings_reference.py. -->\n"
+
+NAMES = {str: "text", int: "whole number", float: "number", bool: "true or false", Path: "path", re.Pattern: "pattern"}
+
+
+def kind(annotation: Any) -> str:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return kind(arguments[0])
+    if origin in (Union, UnionType):
+        return " or ".join(kind(each) for each in arguments if each is not NoneType)
+    if origin is Literal:
+        return ", ".join(f"`{each}`" for each in arguments)
+    if origin in (list, tuple, frozenset):
+        return f"list of {kind(arguments[0])}"
+    if origin is dict:
+        return f"table of {kind(arguments[1])}"
+    if origin is None and issubclass(annotation, Enum):
+        return ", ".join(f"`{each.value}`" for each in annotation)
+    return NAMES[origin or annotation]
+
+
+def default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = to_jsonable_python(field.get_default(call_default_factory=True))
+    return "" if value in (None, {}, []) else f"`{json.dumps(value, separators=(', ', ' = '))}`"
+
+
+def row(*cells: str) -> str:
+    return f"| {' | '.join(' '.join(cell.split()) for cell in (each.replace('|', '&#124;') for each in cells))} |\n"
+
+
+def describe(section: Section) -> str:
+    rows = [
+        row(f"`{key}`", kind(field.annotation), default(field), field.description or "")
+        for key, field in section.keys.items()
+        if not table_in(field.annotation)
+    ]
+    table = "".join(["\n", row("Key", "Value", "Default", "Meaning"), row(*["---"] * 4), *rows]) if rows else ""
+    return f"\n### `{section.heading}`\n\n{' '.join(section.description.split())}\n{table}"
+
+
+def main() -> None:
+    present = PAGE.read_text()
+    reference = "".join(describe(section) for section in sections(Settings) if section.path and section.keys)
+    fresh = present.partition(MARK)[0] + MARK + reference
+    if "--check" not in sys.argv:
+        PAGE.write_text(fresh)
+    elif fresh != present:
+        sys.exit("docs/settings.md is stale. Run .venv/bin/python scripts/settings_reference.py")
+
+
+if __name__ == "__main__":
+    main()

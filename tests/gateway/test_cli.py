@@ -1,0 +1,140 @@
+"""The commands, as processes."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+from graphql import build_schema
+
+from gateway.auth.startup import take_startup_token
+from gateway.auth.tokens import digest
+from gateway.errors import StartupError
+from gateway.listener import listen
+from gateway.settings import load_settings, parse_settings
+from tests.serving import HPCQL, ROOT, running, serving
+
+SCOPES = "{ viewer { scopes } }"
+
+
+def hpcql(*arguments, env=None):
+    command = [*HPCQL, *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | (env or {}), capture_output=True, text=True, timeout=90)
+
+
+def test_help_lists_the_commands_without_loading_the_server():
+    done = hpcql("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert {"serve", "demo", "schema", "token", "import-ood"} <= set(done.stdout.split())
+    assert "typer" in done.stderr
+    assert not re.search("pydantic|strawberry|paramiko|uvicorn", done.stderr)
+
+
+def test_the_version_is_the_distributions():
+    assert hpcql("--version").stdout == f"hpcql {version('hpcql')}\n"
+
+
+def test_a_new_token_comes_with_a_block_that_holds_only_its_digest(tmp_path):
+    done = hpcql("token", "new", "--user", "dana", "--scope", "READ_ALL,write", "--name", 'the "portal"')
+    (token,) = re.findall(r"hpcql_\S{43}", done.stderr)
+    (tmp_path / "hpcql.toml").write_text(done.stdout)
+    (block,) = load_settings(tmp_path / "hpcql.toml").auth.tokens
+    assert (block.sha256, block.user, block.name) == (digest(token), "dana", 'the "portal"')
+    assert [scope.value for scope in block.scopes] == ["read_all", "write"]
+    assert token not in done.stdout
+
+
+def test_an_unknown_scope_makes_no_token():
+    done = hpcql("token", "new", "--scope", "root")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "read, read_all, write, admin" in done.stderr
+
+
+def test_the_schema_has_a_sites_custom_fields(tmp_path):
+    (tmp_path / "site.toml").write_text('[custom_fields.grant]\ntype = "Int"\nfrom = { slurm = "Comment" }')
+    schema = build_schema(hpcql("schema", "--config", tmp_path / "site.toml").stdout)
+    custom = schema.type_map[str(schema.type_map["Job"].fields["custom"].type).rstrip("!")]
+    assert str(custom.fields["grant"].type) == "Int"
+
+
+def test_a_busy_port_is_one_clear_line():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        done = hpcql("serve", "--port", port)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert line.startswith(f"Cannot listen on 127.0.0.1:{port}: the port is in use.")
+
+
+def test_an_address_that_is_not_this_machines_is_explained():
+    with pytest.raises(StartupError, match="this machine has no such address"):
+        listen("192.0.2.7", 0)
+
+
+def test_serving_a_real_cluster_needs_only_a_login(testbed):
+    ssh = testbed.ssh()
+    login = (
+        "--ssh",
+        f"alice@127.0.0.1:{ssh['port']}",
+        "--key-file",
+        ssh["key_file"],
+        "--known-hosts",
+        ssh["known_hosts"],
+    )
+    with running("serve", *login) as gateway:
+        answer = gateway.ask("{ viewer { scopes } clusters { id status { up } } jobs { totalCount } }")
+        assert answer["clusters"] == [{"id": "localhost", "status": {"up": True}}]
+        assert sorted(answer["viewer"]["scopes"]) == ["READ", "READ_ALL", "WRITE"]
+        assert gateway.metric("hpcql_commands_total", cluster="localhost", result="ok") >= 1
+        assert gateway.metric("hpcql_connections", cluster="localhost") >= 1
+        assert (gateway.folder / "state/hpcql/state.db").exists()
+        with gateway.subscribe("subscription { jobEvents { __typename } }") as events:
+            next(events)
+            gateway.process.terminate()
+            assert gateway.process.wait(30) == 0
+        entries = [json.loads(line) for line in gateway.log_text().splitlines()]
+        assert entries[-1]["message"] == "Stopped."
+        assert gateway.token() not in gateway.log_text()
+
+
+def test_a_chosen_token_works_and_is_never_shown_and_a_cluster_that_is_down_leaves_the_gateway_ready():
+    settings = {
+        "server": {"log_level": "debug"},
+        "clusters": {"down": {"scheduler": "slurm", "bin_dir": "/nonexistent"}},
+    }
+    with serving(settings, viewers=None, env={"HPCQL_TOKEN": "a-token-of-my-own"}) as gateway:
+        assert gateway.ask("{ clusters { status { up } } }") == {"clusters": [{"status": {"up": False}}]}
+        assert gateway.http.get("/readyz").status_code == 200
+        assert gateway.http.post("/graphql", json={"query": SCOPES}).status_code == 401
+        assert "a-token-of-my-own" not in gateway.printed_text() + gateway.log_text()
+
+
+def test_the_chosen_token_is_kept_from_jobs_and_means_nothing_beside_auth(monkeypatch, caplog):
+    monkeypatch.setenv("HPCQL_TOKEN", "a-token-of-my-own\n")
+    assert take_startup_token(None).secret == "a-token-of-my-own"
+    assert "HPCQL_TOKEN" not in os.environ
+    monkeypatch.setenv("HPCQL_TOKEN", "a-token-of-my-own")
+    assert take_startup_token(parse_settings({"auth": {"tokens": [{"sha256": "a" * 64, "user": "bob"}]}}).auth) is None
+    assert "HPCQL_TOKEN is ignored" in caplog.text
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_the_demo_serves_jobs_and_cleans_up(stop, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("d")
+    with running("demo", "--jobs", 50, env={"TMPDIR": str(scratch)}) as gateway:
+        assert gateway.ask("{ jobs { totalCount } }")["jobs"]["totalCount"] > 0
+        assert list(scratch.iterdir())
+        gateway.process.send_signal(stop)
+        assert gateway.process.wait(30) == 0
+        assert "Traceback" not in gateway.log_text()
+    assert list(scratch.iterdir()) == []
+
+
+def test_the_settings_reference_is_up_to_date():
+    script = [sys.executable, "scripts/settings_reference.py", "--check"]
+    done = subprocess.run(script, cwd=ROOT, capture_output=True, text=True, timeout=90)
+    assert done.returncode == 0, done.stderr

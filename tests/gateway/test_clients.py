@@ -1,0 +1,51 @@
+"""The gateway, as the reference JavaScript clients and the GraphQL-over-HTTP audit see it."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.gateway.scripted import EVENTS, MUTATION
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory, pytestconfig):
+    if not shutil.which("npm"):
+        give_up = pytest.fail if pytestconfig.getoption("--require-services") else pytest.skip
+        give_up("tests with JavaScript clients (install Node.js and npm)")
+    folder = shutil.copytree(Path(__file__).parent / "clients", tmp_path_factory.mktemp("node") / "clients")
+    install = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--cache", str(folder.parent / "cache")]
+    subprocess.run(install, cwd=folder, check=True, timeout=120)
+    return lambda *arguments: json.loads(subprocess.check_output(["node", *arguments], cwd=folder, timeout=60))
+
+
+def test_the_audit_finds_no_fault_but_the_lack_of_queries_by_get(scripted, node):
+    results = node("audit.js", scripted.url, scripted.token())
+    assert sum(result["name"].startswith("MUST") for result in results) >= 13
+    faults = [result for result in results if result["status"] != "ok"]
+    assert [fault for fault in faults if not (fault["name"].startswith("MAY") and "GET" in fault["name"])] == []
+
+
+def test_the_reference_clients_run_every_kind_of_operation(scripted, node):
+    scripted.script.gate.set()
+    operations = [
+        {"query": "{ viewer { user } }"},
+        {"query": MUTATION},
+        {"query": EVENTS, "variables": {"batches": 2, "size": 50, "padding": 3000, "then": "ends"}},
+        {"query": "subscription { nothing }"},
+    ]
+    outcomes = node("streams.js", scripted.url, scripted.token(), json.dumps(operations))
+    expected = [
+        {"results": [{"data": {"viewer": {"user": "alice"}}}]},
+        {"results": [{"data": {"__typename": "Mutation"}}]},
+        {"results": [{"data": {"n": number}} for number in range(100)]},
+    ]
+    assert outcomes["ws"][:3] == outcomes["sse"][:3] == expected
+    assert outcomes["ws"][3]["failure"] == outcomes["sse"][3]["results"][0]["errors"]
+
+
+def test_the_reference_clients_are_refused_a_wrong_token(scripted, node):
+    outcomes = node("streams.js", scripted.url, "wrong", json.dumps([{"query": EVENTS}]))
+    assert outcomes == {"ws": [{"failure": 4403}], "sse": [{"failure": 401}]}
