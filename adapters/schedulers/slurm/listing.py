@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from adapters.model.job import Job, JobState, Listing
 from adapters.model.native import SEPARATOR, Record, SchedulerKind
 from adapters.schedulers.slurm import ids, paths, values
@@ -51,7 +53,7 @@ class QueueReader(RowReader):
         )
         common, name, work_dir, stdout, stderr, _, _, _ = rest.rsplit(SEPARATOR, _OWN_TEXT_COUNT)
         model, is_batch, is_merged, exit_status = _read_common(common, priority == "0", dependency != "(null)")
-        job = model.__copy__()
+        job = replace(model)
         job.number = job.native_id = native_id
         job.name = name or None
         job.submitted_at = moment(submitted)

@@ -1,0 +1,134 @@
+"""sacct, with `--parsable`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from adapters.model.job import JobOutcome
+from gateway.demo.batch.job import Task
+from gateway.demo.batch.queue import BatchQueue
+from gateway.demo.dialect import Answer, Call, RefusalError
+from gateway.demo.dialects.slurm import words
+from gateway.demo.dialects.slurm.records import Record, options_of, records, records_named
+from gateway.demo.options import Options
+
+_OPTIONS = {
+    **dict.fromkeys(("--noheader -n", "--parsable -p", "--noconvert", "--allusers -a", "--allocations -X"), 0),
+    **dict.fromkeys(("--delimiter", "--format -o", "--jobs -j", "--user -u", "--state -s"), 1),
+    **dict.fromkeys(("--starttime -S", "--endtime -E"), 1),
+}
+_SECONDS_UNTIL_KNOWN = 3
+_ON_STEPS_TOO = (
+    *("start", "end", "elapsed", "ncpus", "nnodes", "account", "nodelist", "cluster", "suspended", "totalcpu"),
+    *("usercpu", "systemcpu", "cputimeraw"),
+)
+_EMPTY_ON_JOBS = (
+    *("constraints", "admincomment", "systemcomment", "reservation", "wckey", "consumedenergyraw", "maxrss"),
+    *("maxvmsize", "maxdiskread", "maxdiskwrite", "tresusageintot"),
+)
+
+
+def sacct(batch: BatchQueue, call: Call) -> Answer:
+    options = options_of("sacct", call, _OPTIONS)
+    names = (options.get("--format") or "JobID,JobName,Partition,Account,State,ExitCode").lower().split(",")
+    mark = options.get("--delimiter") or "|"
+    lines = []
+    for job_id, task in _chosen(batch, call, options):
+        values = _values(batch, call, job_id, task)
+        if unknown := next((name for name in names if name not in values), None):
+            raise RefusalError(f'sacct: error: Invalid field requested: "{unknown}"')
+        has_step = task.started_at is not None and "--allocations" not in options
+        for row in (values, _step_values(values, task)) if has_step else (values,):
+            lines.append("".join([f"{row.get(name, '')}{mark}" for name in names]) + "\n")
+    return Answer("".join(lines))
+
+
+def _chosen(batch: BatchQueue, call: Call, options: Options) -> Iterator[Record]:
+    numbers, states = options.get("--jobs"), options.get("--state")
+    users = None if "--allusers" in options else (options.get("--user") or batch.site.user).split(",")
+    since, until = (_time(call, options.get(name)) for name in ("--starttime", "--endtime"))
+    if numbers is None:
+        found = [record for job in batch.jobs.values() for record in records(job)]
+    else:
+        found = records_named(batch, numbers.split(","))
+    for record in found:
+        task = record.task
+        is_known = task.is_finished or task.job.submitted_at + _SECONDS_UNTIL_KNOWN < call.now
+        end = task.finished_at or call.now
+        in_state = states is None or (words.state(task) in states.split(",") and end <= (until or call.now))
+        if is_known and in_state and end >= (since or 0) and (users is None or task.request.owner in users):
+            yield record
+
+
+def _time(call: Call, text: str | None) -> float | None:
+    if text is None or text == "now":
+        return None
+    try:
+        return datetime.fromisoformat(text).replace(tzinfo=call.zone).timestamp()
+    except ValueError:
+        raise RefusalError(f"Invalid time specification (pos=0): {text}") from None
+
+
+def _cpu_time(seconds: float) -> str:
+    return f"{int(seconds // 60):02}:{seconds % 60:06.3f}" if 0 < seconds < 3600 else words.long_duration(seconds)
+
+
+def _values(batch: BatchQueue, call: Call, job_id: str, task: Task) -> dict[str, object]:
+    request = task.request
+    tres = ",".join(sorted(words.tres(request)))
+    user_id = words.user_id(request.owner)
+    # The signal that Slurm itself sent shows only on the step.
+    status = {JobOutcome.FAILED: _status(task), JobOutcome.OUT_OF_MEMORY: "0:125", None: "0:0"}.get(task.outcome, "0:0")
+    return {
+        "jobid": job_id,
+        "jobidraw": task.serial,
+        "state": words.state(task) + (f" by {user_id}" if task.outcome is JobOutcome.CANCELLED else ""),
+        "user": request.owner,
+        **dict.fromkeys(("uid", "gid"), user_id),
+        "jobname": request.name,
+        "submit": words.moment(call, task.job.submitted_at, "Unknown"),
+        "eligible": words.moment(call, words.eligible_at(task), "Unknown"),
+        "start": words.moment(call, task.started_at, "None" if task.is_finished else "Unknown"),
+        "end": words.moment(call, task.finished_at, "Unknown"),
+        "timelimit": words.long_duration(request.time_limit),
+        "elapsed": words.long_duration(task.elapsed(call.now)),
+        "ncpus": request.cpus,
+        "nnodes": request.node_count,
+        "alloctres": tres if task.nodes else "",
+        "reqtres": tres,
+        "reqmem": words.size(words.memory(request) * request.node_count),
+        "priority": words.priority(task),
+        "exitcode": status,
+        "derivedexitcode": "0:0",
+        "account": request.account or "",
+        "partition": request.queue,
+        "qos": "normal",
+        "reason": "None",
+        "nodelist": words.node_list(task.nodes) or "None assigned",
+        "workdir": request.work_dir,
+        "comment": request.comment or "",
+        "cluster": batch.site.name,
+        "flags": "SchedMain,StartRecieved" if task.nodes else "",
+        **dict.fromkeys(("suspended", "systemcpu"), "00:00:00"),
+        **dict.fromkeys(("totalcpu", "usercpu"), _cpu_time(task.cpu_seconds if task.is_finished else 0)),
+        "cputimeraw": task.elapsed(call.now) * request.cpus,
+        "submitline": request.own.get("submit_line", f"sbatch {request.name}.sh"),
+        **dict.fromkeys(_EMPTY_ON_JOBS, ""),
+    }
+
+
+def _status(task: Task) -> str:
+    return f"{task.exit_code or 0}:{task.signal or 0}"
+
+
+def _step_values(job: dict[str, object], task: Task) -> dict[str, object]:
+    usage = {"maxrss": task.peak_memory, "tresusageintot": f"energy=0,mem={task.peak_memory}"}
+    return {
+        **{name: job[name] for name in _ON_STEPS_TOO},
+        **{name: f"{job[name]}.batch" for name in ("jobid", "jobidraw")},
+        **dict.fromkeys(("submit", "eligible"), job["start"]),
+        "jobname": "batch",
+        "state": "CANCELLED" if task.signal else words.state(task),
+        "exitcode": _status(task),
+        "alloctres": str(job["alloctres"]).partition(",")[2],
+        **(usage if task.is_finished and task.peak_memory else {}),
+    }

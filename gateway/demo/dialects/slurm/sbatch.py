@@ -1,0 +1,179 @@
+"""sbatch, with its script on stdin."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from adapters.schedulers.units import parse_size, round_up
+from gateway.demo.batch.job import Dependency, Request
+from gateway.demo.batch.queue import BatchQueue
+from gateway.demo.batch.site import MAX_ARRAY_TASKS, Fault
+from gateway.demo.dialect import Answer, Call, RefusalError
+from gateway.demo.dialects.slurm import words
+from gateway.demo.dialects.slurm.squeue import CONDITIONS
+from gateway.demo.options import OptionError, Options, directive_words, parse_options
+
+_OPTIONS = {
+    **dict.fromkeys(("--parsable", "--test-only", "--hold -H", "--requeue", "--no-requeue", "--exclusive"), 0),
+    **dict.fromkeys(("--job-name -J", "--partition -p", "--account -A", "--qos -q", "--reservation", "--comment"), 1),
+    **dict.fromkeys(("--chdir -D", "--output -o", "--error -e", "--mail-user", "--mail-type", "--export"), 1),
+    **dict.fromkeys(("--nodes -N", "--ntasks -n", "--ntasks-per-node", "--cpus-per-task -c", "--constraint -C"), 1),
+    **dict.fromkeys(("--mem", "--mem-per-cpu", "--gres", "--gpus -G", "--gpus-per-node", "--nice"), 1),
+    **dict.fromkeys(("--time -t", "--begin -b", "--array -a", "--dependency -d"), 1),
+}
+_BAD_ARRAY = "Invalid job array specification"
+_REFUSALS = {
+    Fault.UNKNOWN_QUEUE: "Invalid partition name specified",
+    Fault.CLOSED_QUEUE: "Required partition not available (inactive or drain)",
+    Fault.UNKNOWN_ACCOUNT: "Invalid account or account/partition combination specified",
+    Fault.NO_SUCH_NODES: "Requested node configuration is not available",
+    Fault.ARRAY_TOO_LARGE: _BAD_ARRAY,
+}
+_MINUTES = re.compile(r"(?:(\d{1,5})-(\d{1,5})(?::(\d{1,5}))?(?::(\d{1,5}))?|(?:(?:(\d{1,5}):)?(\d{1,9}):)?(\d{1,9}))")
+
+
+class _RejectedError(Exception):
+    """The controller's refusal, as against sbatch's own."""
+
+
+def sbatch(batch: BatchQueue, call: Call) -> Answer:
+    script = call.read_stdin()
+    try:
+        options = parse_options(call.arguments, _OPTIONS, getopt=True)
+        directives = parse_options(directive_words(script, "#SBATCH"), _OPTIONS, getopt=True)
+    except OptionError as error:
+        raise RefusalError(f"sbatch: unrecognized option '{error.option}'", 255) from None
+    if directives.operands:
+        raise RefusalError(f"sbatch: error: Invalid directive found in batch script: {directives.operands[0]}", 255)
+    if not script.startswith(b"#!"):
+        raise RefusalError("sbatch: error: This does not look like a batch script.  The first")
+    options = options.over(directives)
+    try:
+        request = _request(batch, call, options, script)
+        for fault in batch.site.faults(request):
+            if fault in _REFUSALS:
+                raise _RejectedError(_REFUSALS[fault])
+    except _RejectedError as error:
+        lead = "allocation failure" if "--test-only" in options else "sbatch: error: Batch job submission failed"
+        raise RefusalError(f"{lead}: {error}") from None
+    if "--test-only" in options:
+        start = words.moment(call, max(request.start_after or 0, call.now), "")
+        place = f"using {request.cpus} processors on nodes {next(iter(batch.site.nodes))} in partition {request.queue}"
+        return Answer(stderr=f"sbatch: Job {batch.next_number} to start at {start} {place}\n")
+    number = batch.submit(request).number
+    return Answer(f"{number}\n" if "--parsable" in options else f"Submitted batch job {number}\n")
+
+
+def time_limit(text: str) -> int | None:
+    """Seconds, rounded up to a minute, from `MIN`, `MIN:SEC`, `H:MIN:SEC` or `DAYS-H[:MIN[:SEC]]`. 0 is no limit."""
+    match = _MINUTES.fullmatch(text)
+    if match is None:
+        raise RefusalError("sbatch: error: Invalid --time specification", 255)
+    days, hours, minutes, seconds, plain_hours, plain_minutes, last = (int(each or 0) for each in match.groups())
+    total = (days * 24 + hours + plain_hours) * 3600 + (minutes + plain_minutes) * 60 + seconds
+    return round_up(total + (last if ":" in text else last * 60), 60) * 60 or None
+
+
+def _request(batch: BatchQueue, call: Call, options: Options, script: bytes) -> Request:
+    site = batch.site
+    queue = options.get("--partition") or site.default_queue.name
+    most_time = site.queues[queue].max_time if queue in site.queues else None
+    if options.get("--qos") not in (None, "normal"):
+        raise _RejectedError("Invalid qos specification")
+    if "--reservation" in options:
+        raise _RejectedError("Requested reservation is invalid")
+    nodes = _count(options, "--nodes")
+    tasks = max(_count(options, "--ntasks-per-node"), round_up(_count(options, "--ntasks"), nodes))
+    cpus = tasks * _count(options, "--cpus-per-task")
+    work_dir = posixpath.join(call.cwd, options.get("--chdir") or "").rstrip("/") or "/"
+    stdout, stderr = (path and posixpath.join(work_dir, path) for path in map(options.get, ("--output", "--error")))
+    spans, _, throttle = (options.get("--array") or "").partition("%")
+    choices = [name for name, _ in options.given if name in ("--requeue", "--no-requeue")]
+    return Request(
+        name=options.get("--job-name") or "sbatch",
+        owner=site.user,
+        queue=queue,
+        work_dir=work_dir,
+        account=options.get("--account") or site.accounts[0],
+        comment=options.get("--comment"),
+        script=script,
+        stdout=stdout,
+        stderr=stderr,
+        time_limit=time_limit(limit) if (limit := options.get("--time")) else most_time,
+        node_count=nodes,
+        cpus_per_node=cpus,
+        gpus_per_node=_gpus(batch, options),
+        memory_per_node=_memory(options, cpus),
+        hold="--hold" in options,
+        rerunnable=choices[-1:] != ["--no-requeue"],
+        start_after=_begin(options.get("--begin")),
+        indices=_indices(spans) if spans else None,
+        max_running=int(throttle) if throttle.isdecimal() else None,
+        dependencies=_dependencies(options.get("--dependency")),
+        own={
+            "tasks_per_node": tasks,
+            "constraint": options.get("--constraint"),
+            "submitted_in": call.cwd,
+            "submit_line": " ".join(["sbatch", *call.arguments]),
+        },
+    )
+
+
+def _count(options: Options, name: str) -> int:
+    text = options.get(name) or "1"
+    if not re.fullmatch(r"[1-9]\d{0,9}", text):
+        raise RefusalError(f'sbatch: error: Invalid numeric value "{text}" for {name}.', 255)
+    return int(text)
+
+
+def _memory(options: Options, cpus: int) -> int | None:
+    whole, each = options.get("--mem"), options.get("--mem-per-cpu")
+    if whole and each:
+        raise RefusalError("sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
+    amount = parse_size(whole or each or "0", words.MIB)
+    if amount is None:
+        raise RefusalError("sbatch: error: Invalid --mem specification", 255)
+    return amount * (cpus if each else 1) or None
+
+
+def _gpus(batch: BatchQueue, options: Options) -> int:
+    counted = options.get("--gpus-per-node") or options.get("--gpus")
+    gres = options.get("--gres") or (counted and f"gpu:{counted}")
+    if not gres:
+        return 0
+    match = re.fullmatch(r"gpu(?::([a-z]\w*))?(?::(\d{1,9}))?", gres)
+    if match is None:
+        raise _RejectedError("Invalid generic resource (gres) specification")
+    if match[1] and all(node.gpu_type != match[1] for node in batch.site.nodes.values()):
+        raise _RejectedError(_REFUSALS[Fault.NO_SUCH_NODES])
+    return int(match[2] or 1)
+
+
+def _begin(text: str | None) -> float | None:
+    if text in (None, "now"):
+        return None
+    if match := re.fullmatch(r"uts(\d{7,12})", text or ""):
+        return float(match[1])
+    raise RefusalError("sbatch: error: Invalid --begin specification", 255)
+
+
+def _indices(spans: str) -> Sequence[int]:
+    indices: set[int] = set()
+    for span in spans.split(","):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", span)
+        if match is None or not int(match[1]) <= int(match[2] or match[1]) <= MAX_ARRAY_TASKS:
+            raise _RejectedError(_BAD_ARRAY)
+        indices.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return sorted(indices)
+
+
+def _dependencies(text: str | None) -> tuple[Dependency, ...]:
+    conditions = {word: condition for condition, word in CONDITIONS.items()}
+    found = []
+    for word, *job_ids in (entry.split(":") for entry in (text.split(",") if text else ())):
+        for job_id in job_ids or [""]:
+            match = re.fullmatch(r"(\d{1,10})(?:_(\d{1,9}))?", job_id)
+            if match is None or word not in conditions:
+                raise _RejectedError("Job dependency problem")
+            found.append(Dependency(int(match[1]), conditions[word], int(match[2]) if match[2] else None))
+    return tuple(found)
