@@ -1,0 +1,1 @@
+"""Five simulated clusters behind an embedded SSH server."""

@@ -1,0 +1,1 @@
+"""The one batch queue behind all five dialects."""

@@ -1,0 +1,188 @@
+"""`bsub` and `bmod`."""
+
+import os
+import posixpath
+import re
+from dataclasses import replace
+from datetime import datetime
+
+from adapters.schedulers.units import parse_size
+from gateway.demo.batch.job import Dependency, Request
+from gateway.demo.batch.queue import BatchQueue
+from gateway.demo.batch.site import Fault
+from gateway.demo.dialect import Answer, Call, RefusalError
+from gateway.demo.dialects.lsf import words
+from gateway.demo.dialects.lsf.words import FAILURE, MIB
+from gateway.demo.options import OptionError, Options, directive_words
+
+_CHANGEABLE = dict.fromkeys(("-J", "-q", "-P", "-W"), 1)
+_KNOWN = {
+    **_CHANGEABLE,
+    **dict.fromkeys(
+        ("-Jd", "-n", "-R", "-M", "-gpu", "-m", "-U", "-o", "-oo", "-e", "-eo", "-cwd", "-w", "-b", "-u"), 1
+    ),
+    **dict.fromkeys(("-H", "-r", "-rn", "-B", "-N", "-x"), 0),
+}
+_FAULTS = {
+    Fault.UNKNOWN_QUEUE: "{queue}: No such queue",
+    Fault.CLOSED_QUEUE: "{queue}: Queue has been closed",
+    Fault.OVER_TIME_LIMIT: "RUNLIMIT: Cannot exceed queue's hard limit(s)",
+    Fault.NO_SUCH_NODES: "Too many processors requested",
+    Fault.ARRAY_TOO_LARGE: "Job array index too large",
+}
+_NAME = re.compile(r"([^\[\]]*)(?:\[(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?\](?:%(\d{1,9}))?)?", re.ASCII)
+_LONGEST_COMMAND = 4094
+
+
+class _RequestError(Exception):
+    """The words before `Job not submitted.`"""
+
+
+def bsub(batch: BatchQueue, call: Call) -> Answer:
+    options = words.read_options("bsub", call.arguments, _KNOWN)
+    script = os.fsencode(" ".join(options.operands)) or call.read_stdin()
+    try:
+        directives = words.read_options("bsub", directive_words(script, "#BSUB", anywhere=True), _KNOWN)
+        request = _request(batch, call, options.over(directives), options.all("-R") or directives.all("-R"), script)
+        _check(batch, request)
+    except (_RequestError, OptionError) as error:
+        raise RefusalError(f"{error}. Job not submitted.", FAILURE) from None
+    default = "" if "-q" in options or "-q" in directives else "default "
+    return Answer(f"Job <{batch.submit(request).number}> is submitted to {default}queue <{request.queue}>.\n")
+
+
+def bmod(batch: BatchQueue, call: Call) -> Answer:
+    options = words.read_options("bmod", call.arguments, _CHANGEABLE)
+    try:
+        if len(options.operands) != 1:
+            raise _RequestError("Job ID must be specified")
+        _modify(batch, options, options.operands[0])
+    except _RequestError as error:
+        raise RefusalError(f"{error}. Job not modified.", FAILURE) from None
+    return Answer(f"Parameters of job <{options.operands[0]}> are being changed\n")
+
+
+def _modify(batch: BatchQueue, options: Options, text: str) -> None:
+    number, index = words.read_id(text)
+    tasks = words.tasks_of(batch.jobs.get(number), index)
+    if not tasks:
+        raise _RequestError(f"{text}: No matching job found")
+    job = tasks[0].job
+    if job.request.owner != batch.site.user:
+        raise _RequestError("User permission denied")
+    if all(task.is_finished for task in tasks):
+        raise _RequestError("Job has already finished")
+    if not any(task.is_waiting for task in tasks):
+        raise _RequestError("Job parameters cannot be changed now; non-repetitive job is running")
+    if job.is_array and "-J" in options:
+        raise _RequestError("Change job name is not allowed for job array")
+    for task in (task for task in tasks if task.is_waiting):
+        old = task.request
+        new = replace(
+            old,
+            name=options.get("-J") or old.name,
+            queue=options.get("-q") or old.queue,
+            account=options.get("-P") or old.account,
+            time_limit=_minutes(options.get("-W")) or old.time_limit,
+        )
+        _check(batch, new)
+        changes = {key: getattr(new, key) for key in ("name", "queue", "account", "time_limit")}
+        batch.update(task if job.is_array else job, **changes)
+
+
+def _check(batch: BatchQueue, request: Request) -> None:
+    """LSF takes any project."""
+    for fault in batch.site.faults(request):
+        if fault in _FAULTS:
+            raise _RequestError(_FAULTS[fault].format(queue=request.queue))
+
+
+def _request(batch: BatchQueue, call: Call, options: Options, requirements: list[str], script: bytes) -> Request:
+    if not script.strip():
+        raise _RequestError("No command is specified")
+    if "-U" in options:
+        raise _RequestError("Invalid reservation ID")
+    if group := options.get("-m"):
+        words.host_prefix(group, ". Job not submitted.")
+    command = ";".join(os.fsdecode(script).strip().split("\n"))[:_LONGEST_COMMAND]
+    name, indices, max_running = _name(options.get("-J") or "")
+    slots = _number(options.get("-n") or "1")
+    tile = re.search(r"span\[ptile=(\d+)\]", " ".join(requirements), re.ASCII)
+    per_node = min(_number(tile[1]), slots) if tile else slots
+    gpus = re.search(r"num=(\d+)", options.get("-gpu") or "", re.ASCII)
+    queue = batch.site.queues.get(options.get("-q") or batch.site.default_queue.name)
+    return Request(
+        name=name or ("" if indices else command),
+        owner=batch.site.user,
+        queue=options.get("-q") or batch.site.default_queue.name,
+        work_dir=posixpath.join(call.cwd, options.get("-cwd") or call.cwd),
+        account=options.get("-P"),
+        comment=options.get("-Jd"),
+        script=script,
+        environment=dict(call.env),
+        stdout=options.get("-oo") or options.get("-o"),
+        stderr=options.get("-eo") or options.get("-e"),
+        time_limit=_minutes(options.get("-W")) or (queue.max_time if queue else None),
+        node_count=-(-slots // per_node),
+        cpus_per_node=per_node,
+        gpus_per_node=_number(gpus[1]) if gpus else int("-gpu" in options),
+        memory_per_node=_memory(options.get("-M")),
+        hold="-H" in options,
+        rerunnable="-r" in options,
+        start_after=_begin_time(call, options.get("-b")),
+        indices=indices,
+        max_running=max_running,
+        dependencies=tuple(_dependency(batch, each) for each in (options.get("-w") or "").split("&&") if each),
+        own={"command": command, "submitted_in": call.cwd, "appends": "-o" in options, "hosts": group},
+    )
+
+
+def _name(text: str) -> tuple[str, range | None, int | None]:
+    match = _NAME.fullmatch(text)
+    if match is None or (match[2] and not 0 < int(match[2]) <= int(match[3] or match[2])):
+        raise _RequestError("Bad job name")
+    name, first, last, step, limit = match.groups()
+    indices = range(int(first), int(last or first) + 1, int(step or 1)) if first else None
+    return name, indices, int(limit) if limit else None
+
+
+def _number(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,8}", text, re.ASCII):
+        raise _RequestError(f"{text}: Bad argument")
+    return int(text)
+
+
+def _minutes(text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(?:(\d{1,6}):)?(\d{1,9})", text, re.ASCII)
+    if match is None:
+        raise _RequestError(f"{text}: Bad RUNLIMIT specification")
+    return (int(match[1] or 0) * 60 + int(match[2])) * 60
+
+
+def _memory(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if (size := parse_size(text, MIB)) is None:
+        raise _RequestError(f"{text}: MEMLIMIT value should be a positive integer")
+    return size
+
+
+def _begin_time(call: Call, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        return datetime.strptime(text, "%Y:%m:%d:%H:%M").replace(tzinfo=call.zone).timestamp()
+    except ValueError:
+        raise _RequestError(f"{text}: Bad time specification") from None
+
+
+def _dependency(batch: BatchQueue, text: str) -> Dependency:
+    match = re.fullmatch(rf"({'|'.join(words.CONDITIONS)})\((\d+(?:\[\d+\])?)\)", text.strip(), re.ASCII)
+    if match is None:
+        raise _RequestError("Dependency condition syntax error")
+    number, index = words.read_id(match[2])
+    if not words.tasks_of(batch.jobs.get(number), index):
+        raise _RequestError(f"{match[2]}: No matching job found")
+    return Dependency(number, words.CONDITIONS[match[1]], index)

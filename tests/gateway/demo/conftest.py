@@ -1,0 +1,55 @@
+import os
+import time
+
+import pytest
+
+from adapters.model.command import Reply
+from gateway.demo.cluster import SimulatedCluster
+
+
+class Simulation:
+    """A simulated cluster in this process, with no SSH. Its user is alice."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.batch = cluster.batch
+        self.home = cluster.home
+
+    def __call__(self, *argv, stdin=b"", env=None):
+        env = {**self.cluster.login_environment, **(env or {})}
+        return self.cluster.answer(argv, env, str(self.home), lambda: stdin)
+
+    def until(self, condition, seconds=30):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "it never came true"
+            time.sleep(0.02)
+        return result
+
+    def runner(self, scheduler):
+        """A `Run` for the real adapter."""
+
+        async def run(*argv, stdin=b"", env=None, stream=None):
+            answer = self(*argv, stdin=stdin, env={**scheduler.environment, **(env or {})})
+            stdout = os.fsencode(answer.stdout)
+            if stream:
+                stream(stdout)
+            return Reply(answer.exit_code, b"" if stream else stdout, os.fsencode(answer.stderr))
+
+        run.path = lambda command: command
+        return run
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    clusters = []
+
+    def start(dialect, made_up_jobs=0):
+        cluster = SimulatedCluster("demo", dialect, tmp_path / str(len(clusters)), "alice", made_up_jobs)
+        clusters.append(cluster)
+        cluster.start()
+        return Simulation(cluster)
+
+    yield start
+    for cluster in clusters:
+        cluster.stop()
