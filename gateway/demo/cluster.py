@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -34,6 +35,8 @@ class SimulatedCluster:
             "PATH": f"{self.bin_dir}:{os.environ.get('PATH', os.defpath)}",
             "TMPDIR": str(folder / "tmp"),
         }
+        # /etc/profile may replace the PATH of a login shell.
+        (self.home / ".profile").write_text(f"PATH={shlex.quote(self.login_environment['PATH'])}\n")
         self.batch = BatchQueue(site, dialect.quirks)
         self.dialect = dialect(self.batch)
         self.commands = self.dialect.commands()
