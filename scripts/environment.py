@@ -30,7 +30,7 @@ def run(*argv: str | Path, remedy: str) -> None:
 
 def pip_install(*arguments: str | Path) -> None:
     pip = [PYTHON, "-I", "-m", "pip"] if (VENV / "bin" / "pip").exists() else [*machine_pip(), "--python", PYTHON]
-    options = ["--quiet", "--disable-pip-version-check", "--no-cache-dir", "--no-user", "--no-deps"]
+    options = ["--quiet", "--disable-pip-version-check", "--no-cache-dir", "--no-user", "--no-deps", "--no-compile"]
     run(*pip, "install", *options, *arguments, remedy="pip failed. Mend the cause shown above, and run this again.")
 
 
