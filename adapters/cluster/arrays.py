@@ -72,6 +72,10 @@ def task_count(parent: Job) -> int:
     return max(len(parent.array_indices or ()), sum(map(size, parent.tasks or ())))
 
 
+def has_every_task(parent: Job) -> bool:
+    return parent.array_indices is not None and sum(map(size, parent.tasks or ())) >= len(parent.array_indices)
+
+
 def parent_of(own: Job | None, rows: Sequence[Job], made_with: Indices | None, *, all_known: bool) -> Job:
     """`own` is the scheduler's row for the array, if it has one. Without `all_known`, tasks may have gone unseen."""
     tasks = tuple(sorted(rows, key=first_index))
@@ -89,12 +93,15 @@ def parent_of(own: Job | None, rows: Sequence[Job], made_with: Indices | None, *
             lead = structs.replace(lead, state=JobState.COMPLETING, outcome=None, exit_code=None, exit_signal=None)
         elif lacks_some and lead.outcome is JobOutcome.SUCCEEDED:
             lead = structs.replace(lead, outcome=JobOutcome.UNKNOWN, exit_code=None)
+        elif lead.outcome is JobOutcome.UNKNOWN and own and own.outcome not in (None, JobOutcome.SUCCEEDED):
+            # PBS overwrites the records of a deleted array's subjobs, so only its own row tells (OpenPBS 23.06).
+            lead = own
 
     base = own or lead
     running = [task for task in tasks if task.state in STARTED]
-    started_at = min((task.started_at for task in tasks if task.started_at), default=None)
+    started_at = min((row.started_at for row in (base, *tasks) if row.started_at), default=None)
     ended = lead.state is JobState.FINISHED
-    finished_at = max((task.finished_at for task in tasks if task.finished_at), default=None) if ended else None
+    finished_at = max((row.finished_at for row in (base, *tasks) if row.finished_at), default=None) if ended else None
     until = finished_at if ended else lead.observed_at
     return structs.replace(
         base,

@@ -76,7 +76,9 @@ class Cluster:
         self.id = cluster_id
         self.settings = settings
         self.title = settings.title or cluster_id
-        self.transport = open_transport(settings.ssh, act_as=settings.act_as, setup=settings.setup, env=settings.env)
+        self.transport = open_transport(
+            settings.ssh, act_as=settings.act_as, setup=settings.setup, env=settings.env, min_uid=settings.min_uid
+        )
         self.submit_turns = asyncio.Semaphore(settings.max_submit_commands)
         self.deadline_seconds = settings.timeout_seconds + 1
         """Of a whole read. A command's own deadline comes first, since its error says more."""
@@ -236,7 +238,6 @@ class Cluster:
     async def output(
         self, viewer: Viewer, job: Job, stream: OutputStream, offset: int | None, limit: int
     ) -> output.Chunk | None:
-        output.check_bounds(offset, limit)
         account = self.acting_account(viewer, job, to_read=True)
         scheduler = (await self.view_of(viewer)).tracker.scheduler
         path = self.output_path(viewer, job, stream)
@@ -391,9 +392,9 @@ class Cluster:
         self._homes.clear()
         self._outputs.clear()
         owners = {memory.rows[0].owner for memory in await self._store.recall_open(self.id)}
-        for account in {self.login_account} if owners and self.settings.query_as == "login" else owners:
+        for owner in {self.login_account} if owners and self.settings.query_as == "login" else owners:
             with suppress(ProblemError):
-                await (await self.view_as(account or self.login_account)).reader.snapshot(IDLE_VIEW_SECONDS / 10)
+                await (await self.view_as(owner or self.login_account)).reader.snapshot(IDLE_VIEW_SECONDS / 10)
 
     async def prune_receipts(self) -> None:
         submitters, self._submitters = self._submitters, {}

@@ -5,10 +5,11 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import lru_cache
 
 from adapters.cluster.settings import CustomFieldSettings
 from adapters.model.job import Job
-from adapters.model.native import NativeSpec
+from adapters.model.native import NativeSpec, loose
 from adapters.schedulers.registry import SCHEDULERS
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,11 @@ _CONVERTERS: dict[str, Callable[[str], Value]] = {
 }
 
 
+@lru_cache(maxsize=1024)
+def _spelt_as_in(keys: tuple[str, ...], key: str) -> str:
+    return key if key in keys else next((each for each in keys if loose(each) == loose(key)), key)
+
+
 class CustomField:
     def __init__(self, name: str, settings: CustomFieldSettings) -> None:
         self.name = name
@@ -85,7 +91,7 @@ class CustomField:
         settings, kind = self.settings, job.record.scheduler
         key = settings.from_cluster.get(job.cluster) or settings.from_scheduler.get(kind)
         spec = SCHEDULERS[kind].native
-        text = spec.open(job.record).get(key) if key else None
+        text = spec.open(job.record).get(_spelt_as_in(job.record.keys, key)) if key else None
         if text is not None and settings.pattern:
             match = settings.pattern.search(text)
             text = match[1] if match else None

@@ -193,7 +193,8 @@ class _Feed:
                 continue
             told.add(job.native_id)
             exact = ref if ref.number == job.number else scheduler.parse_id(job.native_id) or ref
-            rows = changes(old, family, self.lens.mode) if job.tasks else [(old and old.pick(exact, scheduler), job)]
+            was = old.pick(exact, scheduler) if old else None
+            rows = changes(old, family, self.lens.mode) if job.tasks else [(was, job)]
             streams.append(self.lens.events(rows, EventKind.CHANGED if old else EventKind.CURRENT))
         return problem, chain.from_iterable(streams)
 

@@ -59,6 +59,8 @@ class Evidence:
             self._known = self._memory.rows
         if _is_another_job(queue, self._known):
             self._forget()
+        if _is_husk(queue, self._known):
+            self._queue = ()
 
     def _forget(self) -> None:
         self._known, self._had_accounting = (), False
@@ -95,6 +97,8 @@ class Evidence:
         recorded = [row for row in accounting or () if not _is_from_before(row, self._queue or self._known)]
         if not self._queue and _is_another_job(recorded, self._known):
             self._forget()
+        if _is_husk(self._queue, recorded):
+            self._queue = ()
         own = next((row for row in (*self._queue, *recorded, *self._known) if row.is_parent), None)
         known = [row for row in self._known if not row.is_parent]
         recorded = [row for row in recorded if not row.is_parent]
@@ -102,11 +106,13 @@ class Evidence:
 
         ended = {row.native_id: row for row in (*known, *recorded) if row.state is _FINISHED}
         rows = _distinct([row for row in self._queue if not row.is_parent])
-        rows = [_filled(row, ended.get(row.native_id), _USAGE) if row.state is _FINISHED else row for row in rows]
+        rows = [_fuller(row, ended.get(row.native_id)) if row.state is _FINISHED else row for row in rows]
         if shown:
             known = [row for row in known if row.array_id or row.state is not JobState.SUBMITTED]
         earlier = {row.native_id: row for row in known}
         for row in _uncovered(_distinct([row for row in recorded if row.state is _FINISHED]), rows):
+            if row.outcome is JobOutcome.UNKNOWN and (was := earlier.get(row.native_id)) and was.state is _FINISHED:
+                row = was
             rows.append(_filled(row, earlier.get(row.native_id, known[0] if known else None), _KEPT_FROM_EARLIER))
         rows += _uncovered([row for row in known if row.state is _FINISHED], rows)
         for row in _uncovered(_distinct(recorded), rows):
@@ -182,6 +188,16 @@ class Evidence:
         )
 
 
+def _is_husk(queue: Sequence[Job], rows: Sequence[Job]) -> bool:
+    """Slurm 22.05 lists a waiting array that was cancelled whole as a plain job, until it forgets it."""
+    return (
+        len(queue) == 1
+        and queue[0].array_id is None
+        and queue[0].state is _FINISHED
+        and bool(rows and rows[0].array_id)
+    )
+
+
 def _is_further(memory: Memory, known: Family) -> bool:
     return not memory.is_open and not known.is_finished
 
@@ -235,6 +251,11 @@ def _filled(row: Job, other: Job | None, names: Iterable[str]) -> Job:
     if other is None:
         return row
     return structs.replace(row, **{name: getattr(other, name) for name in names if getattr(row, name) is None})
+
+
+def _fuller(row: Job, other: Job | None) -> Job:
+    """Of two records of one end. PBS wipes a finished subjob's when its array is deleted (OpenPBS 23.06)."""
+    return other if other and row.outcome is JobOutcome.UNKNOWN else _filled(row, other, _USAGE)
 
 
 def _first_submit(rows: Sequence[Job]) -> float | None:

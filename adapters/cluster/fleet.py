@@ -39,7 +39,7 @@ class Fleet:
         self.clusters = {name: Cluster(name, settings, store, observer) for name, settings in clusters.items()}
         self.custom_fields = custom_fields(fields)
         self.submissions = Submissions(self.clusters, store)
-        self.mutations = Tasks()
+        self.mutations = Tasks(keeps_context=True)
         """Actions under way, which end whether or not their client waits."""
         self._store = store
         self._upkeep = Tasks()

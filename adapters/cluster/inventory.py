@@ -39,6 +39,7 @@ class Inventory:
         scheduler, run, tasks, retry = tracker.scheduler, tracker.run, tracker.tasks, tracker.retry_seconds
         self._queues = Shared.of(lambda: tracker.logged(scheduler.queues(run)), tasks, retry)
         self._nodes = Shared.of(lambda: tracker.logged(scheduler.compute_nodes(run)), tasks, retry)
+        self._capacity: tuple[list[ComputeNode], Capacity] | None = None
         self._accounts: dict[str, Shared[list[Account]]] = {}
 
     async def queues(self) -> list[Queue]:
@@ -48,6 +49,12 @@ class Inventory:
     async def compute_nodes(self) -> list[ComputeNode]:
         await self._tracker.ready()
         return (await self._nodes.get(self._age)).value
+
+    async def capacity(self) -> Capacity:
+        nodes = await self.compute_nodes()
+        if self._capacity is None or self._capacity[0] is not nodes:
+            self._capacity = nodes, Capacity.of(nodes)
+        return self._capacity[1]
 
     async def accounts(self, user: str | None) -> list[Account] | None:
         """None where the scheduler has no accounts, or the viewer stands for no user."""

@@ -12,6 +12,7 @@ from operator import attrgetter
 import msgspec
 
 from adapters.cluster.arrays import size, task_of
+from adapters.cluster.filters import Filter
 from adapters.cluster.ordering import Key, Order, OrderField, Position
 from adapters.cluster.sharing import computed
 from adapters.cluster.sight import Sight
@@ -166,6 +167,13 @@ def _start(run: list[Job] | _Tasks, order: Order, after: Key) -> int:
 
 def _from(run: list[Job] | _Tasks, start: int) -> Iterator[Job]:
     return map(run.__getitem__, range(start, len(run)))
+
+
+async def tasks_page(parent: Job, wanted: Filter, request: PageRequest, sight: Sight) -> Page:
+    rows = await computed(len(parent.tasks or ()), lambda: wanted.keep(parent.tasks or ()))
+    selection = Selection([row for row in rows if not row.is_range], [row for row in rows if row.is_range])
+    source = Source(parent.cluster, parent.observed_at, None)
+    return await cut_page([selection], request, {parent.cluster: sight}, [source])
 
 
 async def cut_page(

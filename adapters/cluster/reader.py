@@ -165,9 +165,10 @@ class Reader:
         scheduler = self.tracker.scheduler
         families, aliases = await self.tracker.look_up(refs, with_accounting=with_accounting)
         for number, family in families.items():
-            if isinstance(family, Family) and family.read_from > self._touched.get(number, 0):
-                if self._touched.pop(number, None) or number in self._patches:
-                    self._patch(family)
+            if isinstance(family, Problem) or family.read_from <= self._touched.get(number, 0):
+                continue
+            if self._touched.pop(number, None) or number in self._patches:
+                self._patch(family)
         found: list[Found] = []
         renamed: dict[int, JobRef] = {}
         for at, ref in enumerate(refs):

@@ -56,6 +56,8 @@ class CommonClusterSettings(Table):
     """Where submissions leave their receipts, from each account's home. All login hosts must share it."""
     act_as: Annotated[ActAs, AnyCase] = ActAs.LOGIN
     """Whose account submits, acts and reads output. With `login`, only that user or ADMIN may."""
+    min_uid: Annotated[int, Field(ge=1)] = 1000
+    """Accounts with a lower uid are system accounts, which the gateway never acts as."""
     query_as: Annotated[Literal["login", "viewer"], AnyCase] = "login"
     """Whose account reads the queue. `viewer` is for sites that hide other people's jobs."""
     ssh: SshSettings | None = None

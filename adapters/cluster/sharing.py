@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
 from contextlib import asynccontextmanager
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -24,11 +25,13 @@ THREAD_FROM_ROWS = 5000
 class Tasks:
     """Work that outlives the request which began it, and ends with the gateway."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_context: bool = False) -> None:
+        """`keeps_context` is for one request's own work, whose log lines should carry that request's id."""
+        self._keeps_context = keeps_context
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=None if self._keeps_context else Context())
         self._running.add(task)
         task.add_done_callback(self._ended)
         return task

@@ -1,4 +1,4 @@
-"""The one place that decides what a viewer sees of a job, and what they may do to it."""
+"""The one place that decides what a viewer sees of a job."""
 
 from dataclasses import dataclass
 
@@ -25,13 +25,6 @@ class Sight:
 
     def owns(self, job: Job) -> bool:
         return self.user is not None and job.owner == self.user
-
-    def sees_private(self, job: Job) -> bool:
-        """Its output, and the attributes that are not on the allow-list."""
-        return self.is_admin or self.owns(job)
-
-    def may_act_on(self, job: Job) -> bool:
-        return self.writes and self.sees_private(job)
 
     def view(self, job: Job | None) -> Job | None:
         """The job as this viewer sees it, or None. Every row passes here before it leaves the cluster layer."""

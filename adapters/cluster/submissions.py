@@ -72,7 +72,7 @@ class Submissions:
     def __init__(self, clusters: Mapping[str, Cluster], store: Store) -> None:
         self._clusters = clusters
         self._store = store
-        self._tasks = Tasks()
+        self._tasks = Tasks(keeps_context=True)
         self._under_way: dict[tuple[str, str], asyncio.Task[Answer]] = {}
         self._is_stopping = False
 

@@ -58,7 +58,9 @@ class Table:
 
     @cached_property
     def _public(self) -> "Table":
-        return Table(lambda: map(public, [*self._all.rows, *self._all.ranges]), self._weight)
+        # Not `self` in the closure: a cycle would keep an old snapshot until the next full collection.
+        load = self._load
+        return Table(lambda: map(public, load()), self._weight)
 
     @cached_property
     def _has_private_names(self) -> bool:

@@ -49,6 +49,12 @@ def _shared(keys: tuple[str, ...]) -> tuple[str, ...]:
     return keys
 
 
+@lru_cache(maxsize=4096)
+def loose(key: str) -> str:
+    """A key as the settings may spell it: Slurm's own manuals have both `AdminComment` and `admin_comment`."""
+    return key.casefold().replace("_", "").replace("-", "")
+
+
 class ValueType(Enum):
     """A native field's GraphQL type. DATE_TIME values are seconds since the epoch."""
 

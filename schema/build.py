@@ -1,0 +1,36 @@
+"""Puts the schema together, with a site's own fields."""
+
+from collections.abc import Mapping
+
+import strawberry
+from graphql import GraphQLSchema, print_schema
+from strawberry.schema.config import StrawberryConfig
+from strawberry.types.base import StrawberryObjectDefinition
+from strawberry.types.field import StrawberryField
+
+from adapters.cluster.settings import CustomFieldSettings
+from schema.custom import custom_additions
+from schema.mutations import Mutation
+from schema.queries import Query
+from schema.scalars import SCALARS
+from schema.subscriptions import Subscription
+
+
+class _SiteSchema(strawberry.Schema):
+    def __init__(self, custom_fields: Mapping[str, CustomFieldSettings]) -> None:
+        self._additions = custom_additions(custom_fields)
+        super().__init__(Query, Mutation, Subscription, config=StrawberryConfig(scalar_map=SCALARS))
+
+    def get_fields(self, type_definition: StrawberryObjectDefinition) -> list[StrawberryField]:
+        fields = [field for field in type_definition.fields if field.python_name != "custom"]
+        addition = self._additions.get(type_definition.name)
+        return [*fields, addition] if addition else fields
+
+
+def build_schema(custom_fields: Mapping[str, CustomFieldSettings] | None = None) -> GraphQLSchema:
+    """Raises ValueError, with the cause, for a custom field that cannot be served."""
+    return _SiteSchema(custom_fields or {})._schema
+
+
+def print_sdl(custom_fields: Mapping[str, CustomFieldSettings] | None = None) -> str:
+    return print_schema(build_schema(custom_fields)) + "\n"

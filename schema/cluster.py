@@ -1,0 +1,165 @@
+"""Clusters and their inventory."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import strawberry
+
+from adapters.cluster import cluster as running
+from adapters.cluster import inventory
+from adapters.cluster.sharing import deadline
+from adapters.cluster.specs import COMMON_OPTIONS
+from adapters.model import inventory as model
+from adapters.model.inventory import NodeState
+from adapters.model.native import SchedulerKind
+from adapters.model.problem import ProblemError
+from adapters.model.viewer import Scope
+from adapters.schedulers.protocol import Capability
+from schema.attributes import Attribute, Names, attributes
+from schema.context import Info
+from schema.declare import plain, resolved
+from schema.node import Node
+from schema.problem import Problem
+from schema.scalars import BigInt, DateTime
+
+T = TypeVar("T")
+Root = strawberry.Parent[running.Cluster]
+
+
+async def _asked(cluster: running.Cluster, info: Info, ask: Callable[[running.View], Awaitable[T]]) -> T:
+    info.context.require(Scope.READ)
+    info.context.check_rows()
+    try:
+        async with deadline(cluster.deadline_seconds, "Asking the scheduler"):
+            return await ask(await cluster.view_of(info.context.viewer))
+    except ProblemError as error:
+        raise ProblemError(error.problem.on(cluster.id)) from error
+
+
+@strawberry.type(description="Whether a cluster's scheduler answers.")
+class ClusterStatus:
+    up: bool = plain("True if the scheduler's server answered.")
+    checked_at: DateTime = plain("When it was asked.")
+    problem: Problem | None = plain("Why it is not up.")
+
+
+@strawberry.type(description="A queue, or a Slurm partition.")
+class Queue:
+    name: str = plain("What `SubmitJobInput.queue` takes.")
+    is_default: bool | None = plain("Whether a job that names no queue goes here.")
+    accepts_jobs: bool | None = plain("Whether jobs can be submitted to it.")
+    starts_jobs: bool | None = plain("Whether its jobs are being started.")
+    max_time_seconds: int | None = plain("The longest time limit that it allows.")
+    time_unlimited: bool | None = plain("True if it allows any time limit.")
+
+    @resolved("All that the scheduler said of it.")
+    @staticmethod
+    def attributes(queue: strawberry.Parent[model.Queue], info: Info, names: Names = None) -> list[Attribute]:
+        return attributes(queue.attributes, names, {}, info.context)
+
+
+@strawberry.type(description="A machine that runs jobs.")
+class ComputeNode:
+    name: str = plain("Its name, as in `Job.nodeNames`.")
+    state: NodeState = plain("Whether it can take work.")
+    native_state: str | None = plain("The scheduler's own word.")
+    cpus: int | None = plain("Its CPUs, or slots.")
+    cpus_in_use: int | None = plain("The CPUs that jobs hold.")
+    gpus: int | None = plain("Its GPUs.")
+    gpus_in_use: int | None = plain("The GPUs that jobs hold.")
+    memory_bytes: BigInt | None = plain("Its memory.")
+    features: list[str] = plain("The site's labels for it, which jobs can ask for.")
+
+    @resolved("All that the scheduler said of it.")
+    @staticmethod
+    def attributes(node: strawberry.Parent[model.ComputeNode], info: Info, names: Names = None) -> list[Attribute]:
+        return attributes(node.attributes, names, {}, info.context)
+
+
+@strawberry.type(description="An account or project that jobs are charged to.")
+class Account:
+    name: str = plain("What `SubmitJobInput.account` takes.")
+    qos: list[str] | None = plain("The qualities of service that it may use.")
+
+
+@strawberry.type(description="Totals over a cluster's nodes. A node in two queues counts once.")
+class Capacity:
+    node_count: int = plain("All nodes, up or down.")
+    nodes_in_use: int = plain("Nodes that run a job.")
+    cpus: int = plain("All CPUs.")
+    cpus_in_use: int = plain("The CPUs that jobs hold.")
+    gpus: int | None = plain("All GPUs.")
+    gpus_in_use: int | None = plain("The GPUs that jobs hold.")
+
+
+@strawberry.type(description="One scheduler and its machines. Each field asks the scheduler only when it is selected.")
+class Cluster(Node):
+    id: strawberry.ID = plain("Letters, digits, `-` and `_`.")
+    title: str = plain("Its name, for people.")
+    scheduler: SchedulerKind | None = plain(
+        "Null until it has been detected, where the settings leave it out.", lambda cluster, _: cluster.kind
+    )
+
+    @staticmethod
+    def is_type_of(value: object, _info: object) -> bool:
+        return isinstance(value, running.Cluster)
+
+    @resolved("The scheduler's version. Null until the scheduler has answered: see `status`.")
+    @staticmethod
+    async def version(cluster: Root, info: Info) -> str | None:
+        try:
+            return (await _asked(cluster, info, lambda view: view.tracker.ready())).version
+        except ProblemError:
+            return None
+
+    @resolved("Whether the scheduler answers. Never raises.", returns=ClusterStatus)
+    @staticmethod
+    async def status(cluster: Root) -> running.ClusterStatus:
+        return await cluster.status()
+
+    @resolved("What it can do.")
+    @staticmethod
+    async def capabilities(cluster: Root, info: Info) -> list[Capability] | None:
+        site = await _asked(cluster, info, lambda view: view.tracker.ready())
+        return [each for each in Capability if each in site.capabilities]
+
+    @resolved("The fields of SubmitJobInput that this cluster honours: for building a form.")
+    @staticmethod
+    async def submit_options(cluster: Root, info: Info) -> list[str] | None:
+        async def ask(view: running.View) -> list[str]:
+            await view.tracker.ready()
+            return [*COMMON_OPTIONS, *sorted(view.tracker.scheduler.submit_options() - set(COMMON_OPTIONS))]
+
+        return await _asked(cluster, info, ask)
+
+    @resolved("Its queues.", returns=list[Queue] | None)
+    @staticmethod
+    async def queues(cluster: Root, info: Info) -> list[model.Queue]:
+        return info.context.counted(await _asked(cluster, info, lambda view: view.inventory.queues()))
+
+    @resolved("Its nodes, each once.", returns=list[ComputeNode] | None)
+    @staticmethod
+    async def compute_nodes(cluster: Root, info: Info) -> list[model.ComputeNode]:
+        return info.context.counted(await _asked(cluster, info, lambda view: view.inventory.compute_nodes()))
+
+    @resolved(
+        "The accounts or projects that the viewer may charge. Null where the scheduler has none.",
+        returns=list[Account] | None,
+    )
+    @staticmethod
+    async def accounts(cluster: Root, info: Info) -> Any:
+        user = cluster.sight(info.context.viewer).user
+        accounts = await _asked(cluster, info, lambda view: view.inventory.accounts(user))
+        return accounts and info.context.counted(accounts)
+
+    @resolved("How large it is, and how full.", returns=Capacity | None)
+    @staticmethod
+    async def capacity(cluster: Root, info: Info) -> inventory.Capacity:
+        return await _asked(cluster, info, lambda view: view.inventory.capacity())
+
+
+@strawberry.type(description="What one cluster gave to an answer.")
+class Source:
+    cluster: Cluster = plain("The cluster.", lambda source, context: context.fleet.clusters[source.cluster])
+    observed_at: DateTime | None = plain("When its scheduler gave these jobs. Null if it gave none.")
+    problem: Problem | None = plain("Why its jobs, or some of them, are missing.")

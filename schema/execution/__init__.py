@@ -1,0 +1,1 @@
+"""Runs operations: parsing within limits, and planned execution."""

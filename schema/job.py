@@ -1,0 +1,288 @@
+"""The uniform view of a job, and lists of jobs."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import strawberry
+
+from adapters.cluster import arrays, paging
+from adapters.cluster.actions import allowed_actions
+from adapters.cluster.filters import Filter
+from adapters.cluster.ordering import BY_ID
+from adapters.cluster.output import check_bounds
+from adapters.cluster.paging import GroupField
+from adapters.model import job as model
+from adapters.model import problem
+from adapters.model.job import JobOutcome, JobState, OutputStream, ReasonCode
+from adapters.model.native import OpenRecord
+from adapters.model.problem import ProblemError
+from adapters.model.spec import JobAction
+from adapters.model.viewer import Scope
+from adapters.schedulers.registry import SCHEDULERS
+from schema.attributes import Attribute, Names, attributes
+from schema.cluster import Cluster, Source
+from schema.context import Context, Info
+from schema.declare import Read, about, plain, resolved
+from schema.native import NativeJob
+from schema.node import Node
+from schema.scalars import BigInt, DateTime
+
+Root = strawberry.Parent[model.Job]
+First = Annotated[int, about("The page's size: at most 10,000.")]
+After = Annotated[str | None, about("The `endCursor` of the page before.")]
+Stream = Annotated[OutputStream, about("Which file.")]
+
+_NATIVE = {kind.value: scheduler.native for kind, scheduler in SCHEDULERS.items()}
+
+
+def _native(job: model.Job, _context: Context) -> OpenRecord | None:
+    # An enum hashes in Python code, which is slow enough to show in a long list.
+    return OpenRecord(_NATIVE[job.record.scheduler._value_], job.record) if job.record else None
+
+
+def _path(stream: OutputStream) -> Read:
+    return lambda job, context: context.fleet.clusters[job.cluster].output_path(context.viewer, job, stream)
+
+
+async def _parent(job: model.Job, context: Context, *, with_tasks: bool) -> model.Job | None:
+    assert job.array_id is not None
+    context.check_rows()
+    (found,) = await context.fleet.clusters[job.cluster].find(context.viewer, [job.array_id], with_tasks=with_tasks)
+    if isinstance(found, problem.Problem):
+        raise ProblemError(found.on(job.cluster))
+    return found
+
+
+async def _with_all_tasks(parent: model.Job, context: Context) -> model.Job:
+    if arrays.has_every_task(parent):
+        return parent
+    return await _parent(parent, context, with_tasks=True) or parent
+
+
+@strawberry.type(description="Why a job is not running.")
+class Reason:
+    code: ReasonCode = plain("The same on every scheduler.")
+    native_text: str | None = plain("The scheduler's own words, such as `QOSMaxJobsPerUserLimit`.")
+    explanation: str = plain("One plain sentence for the job's owner.")
+
+
+@strawberry.type(description="Part of an output file.")
+class OutputChunk:
+    text: str = plain("Bytes that are not UTF-8 are replaced; a character is never cut in two.")
+    offset: BigInt = plain("Where in the file `text` begins, in bytes.")
+    next_offset: BigInt = plain("The `offset` at which to read on.")
+    file_size: BigInt = plain("The file's size in bytes when it was read.")
+
+
+@strawberry.type(description="How many of an array's tasks stand alike.")
+class TaskCount:
+    state: JobState = plain("Their state.")
+    outcome: JobOutcome | None = plain("Their outcome, if they have finished.")
+    count: int = plain("How many they are.")
+
+
+@strawberry.type(
+    description="An array's tasks. Its parent has the state of its most active task (RUNNING, COMPLETING, SUSPENDED, "
+    "UNKNOWN, BLOCKED, QUEUED, HELD, SUBMITTED, FINISHED, in that order). It has SUCCEEDED only if every task has; "
+    "otherwise its outcome is that of the first task that did not."
+)
+class JobArray:
+    max_running: int | None = plain("How many tasks may run at once.", lambda job, _: job.array_max_running)
+
+    @resolved("How many tasks it has.")
+    @staticmethod
+    async def task_count(job: Root, info: Info) -> int | None:
+        return arrays.task_count(job if job.array_indices else await _with_all_tasks(job, info.context)) or None
+
+    @resolved("Finished tasks are counted too, as far as the queue or accounting knows them.")
+    @staticmethod
+    async def counts(job: Root, info: Info) -> list[TaskCount] | None:
+        found = arrays.counts((await _with_all_tasks(job, info.context)).tasks or ())
+        ordered = sorted(found, key=lambda key: (list(JobState).index(key[0]), [None, *JobOutcome].index(key[1])))
+        return [TaskCount(state=state, outcome=outcome, count=found[state, outcome]) for state, outcome in ordered]
+
+    @resolved("Its tasks, in order of index.", returns="JobConnection | None")
+    @staticmethod
+    async def tasks(
+        job: Root,
+        info: Info,
+        states: Annotated[list[JobState] | None, about("Only tasks in one of these states.")] = None,
+        outcomes: Annotated[list[JobOutcome] | None, about("Only tasks with one of these outcomes.")] = None,
+        first: First = 100,
+        after: After = None,
+    ) -> paging.Page:
+        context = info.context
+        request = paging.PageRequest.checked(BY_ID, first, after)
+        wanted = Filter(
+            states=None if states is None else tuple(set(states)),
+            outcomes=None if outcomes is None else tuple(set(outcomes)),
+        )
+        parent = await _with_all_tasks(job, context)
+        context.check_rows()
+        sight = context.fleet.clusters[job.cluster].sight(context.viewer)
+        return await paging.tasks_page(parent, wanted, request, sight)
+
+
+@strawberry.type(description="A job, an array or a task, with the same meaning on every scheduler.")
+class Job(Node):
+    id: strawberry.ID = plain(
+        "`CLUSTER:NATIVE_ID`, such as `owens:1234_7`: a stable format that clients may build. Shorter spellings that "
+        "the scheduler takes are accepted. Where a scheduler has used a number again, the id names the newest job."
+    )
+    native_id: str = plain(
+        "A job, an array's parent, a task. Slurm: `12`, `12`, `12_7` (a heterogeneous part: `12+1`). Grid Engine: "
+        "`12`, `12`, `12.7`. PBS and Torque: `12.server`, `12[].server`, `12[7].server`. LSF: `12`, `12`, `12[7]`."
+    )
+    cluster: Cluster = plain("Where it was submitted.", lambda job, context: context.fleet.clusters[job.cluster])
+    name: str | None = plain("Its name. Hidden from other users where the scheduler made it from the command.")
+    owner: str | None = plain("The Unix account that it runs as.")
+    account: str | None = plain("The account or project that it is charged to.")
+    queue: str | None = plain("Its queue or partition.")
+    tags: list[str] = plain("As given to `submitJob`. Kept by the gateway.")
+
+    state: JobState = plain("Where it is in its life.")
+    native_state: str | None = plain("The scheduler's own word: PENDING, Eqw, T, PSUSP.")
+    reason: Reason | None = plain("Why the job is not running. Null once it runs.")
+    outcome: JobOutcome | None = plain("Set exactly when the state is FINISHED.")
+    exit_code: int | None = plain("What its script exited with.")
+    exit_signal: int | None = plain("The number of the signal that ended it.")
+    restart_count: int | None = plain("How many times it has been put back in the queue.")
+
+    submitted_at: DateTime | None = plain("When the scheduler took it.")
+    started_at: DateTime | None = plain("When it really started. An estimate goes to `expectedStartAt`.")
+    finished_at: DateTime | None = plain("When it really ended, never a projection.")
+    expected_start_at: DateTime | None = plain("The scheduler's estimate of its start.")
+    time_limit_seconds: int | None = plain("How long it may run.")
+    time_unlimited: bool | None = plain("True if it may run for any time.")
+    elapsed_seconds: int | None = plain("How long it has run, as of `observedAt`.")
+    cpu_seconds: BigInt | None = plain("The CPU time that it has used.")
+
+    cpus: int | None = plain(
+        "For the whole job: allocated once it has started, requested until then. For an array's parent, the sum over "
+        "its running tasks, or one task's request if none runs."
+    )
+    gpus: int | None = plain("For the whole job, as `cpus` is.")
+    node_count: int | None = plain("For the whole job, as `cpus` is.")
+    memory_bytes: BigInt | None = plain("For the whole job, as `cpus` is.")
+    peak_memory_bytes: BigInt | None = plain("The most memory that it was seen to use.")
+    node_names: list[str] | None = plain("Host names, each once, with ranges written out. Empty until it starts.")
+
+    submit_host: str | None = plain("The host that it was submitted from.")
+    work_dir: str | None = plain("The folder that it starts in.")
+    stdout_path: str | None = plain(
+        "Absolute, with the scheduler's placeholders filled in. Null while one cannot be, and for an old job whose "
+        "path accounting does not keep and the gateway never saw.",
+        _path(OutputStream.STDOUT),
+    )
+    stderr_path: str | None = plain("As `stdoutPath`, for standard error.", _path(OutputStream.STDERR))
+
+    depends_on: list[strawberry.ID] | None = plain(
+        "Ids of the jobs that it still waits for.",
+        lambda job, _: job.depends_on and [f"{job.cluster}:{each}" for each in job.depends_on],
+    )
+    array: JobArray | None = plain("Set on the parent of an array.", lambda job, _: None if job.tasks is None else job)
+    array_index: int | None = plain("Set on a task of an array.")
+
+    native: NativeJob | None = plain(
+        "The scheduler's own record, typed. Null only where the gateway alone knows the job.", _native
+    )
+    allowed_actions: list[JobAction] = plain(
+        "What the viewer could do to it now: for drawing buttons.",
+        lambda job, context: allowed_actions(context.fleet.clusters[job.cluster], context.viewer, job),
+    )
+    observed_at: DateTime = plain("When the scheduler said this.")
+
+    @staticmethod
+    def is_type_of(value: object, _info: object) -> bool:
+        return isinstance(value, model.Job)
+
+    @resolved(
+        "Part of the output file: its last `limit` bytes, or `limit` bytes from `offset`. Null until the file exists.",
+        returns=OutputChunk | None,
+    )
+    @staticmethod
+    async def output(
+        job: Root,
+        info: Info,
+        stream: Stream = OutputStream.STDOUT,
+        offset: Annotated[BigInt | None, about("Where to begin, in bytes. Left out, the file's end is read.")] = None,
+        limit: Annotated[int, about("How many bytes: at most 1,048,576.")] = 65536,
+    ) -> Any:
+        context = info.context
+        context.require(Scope.READ)
+        check_bounds(offset, limit)
+        context.count_output(limit)
+        try:
+            return await context.fleet.clusters[job.cluster].output(context.viewer, job, stream, offset, limit)
+        except ProblemError as error:
+            raise ProblemError(error.problem.on(job.cluster)) from error
+
+    @resolved("For a task, its array's parent.", returns="Job | None")
+    @staticmethod
+    def parent(job: Root, info: Info) -> Any:
+        return None if job.array_index is None else _parent(job, info.context, with_tasks=False)
+
+    @resolved(
+        "All that the scheduler said, whether or not `native` has a field for it: one view fits every "
+        "scheduler. What the scheduler left unset is left out."
+    )
+    @staticmethod
+    def attributes(job: Root, info: Info, names: Names = None) -> list[Attribute] | None:
+        record, labels = _native(job, info.context), info.context.fleet.clusters[job.cluster].settings.labels
+        return attributes(record.entries(), names, labels, info.context) if record else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Edge:
+    page: paging.Page
+    node: model.Job
+
+
+@strawberry.type(description="A job, and its place in a list.")
+class JobEdge:
+    cursor: str = plain("Pass it as `after` for the jobs that follow.", lambda edge, _: edge.page.cursor(edge.node))
+    node: Job = plain("The job.")
+
+
+@strawberry.type(description="Where a page stands in its list.")
+class PageInfo:
+    has_next_page: bool = plain("Whether jobs follow this page.")
+    has_previous_page: bool = plain("Whether jobs come before this page.")
+    start_cursor: str | None = plain(
+        "The first job's cursor.", lambda page, _: page.cursor(page.nodes[0]) if page.nodes else None
+    )
+    end_cursor: str | None = plain(
+        "The last job's cursor.", lambda page, _: page.cursor(page.nodes[-1]) if page.nodes else None
+    )
+
+
+@strawberry.type(description="Totals over the jobs that share a value.")
+class JobGroup:
+    key: str | None = plain("The value; null for the jobs that have none.")
+    count: int = plain("How many rows.")
+    cpus: BigInt = plain("The sum of their `cpus`.")
+    gpus: BigInt = plain("The sum of their `gpus`.")
+
+
+@strawberry.type(
+    description="A page of jobs. A cursor holds the sort key (and history's window), so paging a moving queue repeats "
+    "and skips no job whose key stayed the same. `offset` is for numbered pages, and promises no such thing."
+)
+class JobConnection:
+    nodes: list[Job] = plain("The jobs on this page.", lambda page, context: context.counted(page.nodes))
+    edges: list[JobEdge] = plain(
+        "The same, with their cursors.", lambda page, context: [_Edge(page, job) for job in context.counted(page.nodes)]
+    )
+    page_info: PageInfo = plain("How to get the next page.", lambda page, _: page)
+    total_count: int = plain("How many rows match, on all pages.")
+    complete: bool = plain(
+        "False if any source has a problem.", lambda page, _: not any(source.problem for source in page.sources)
+    )
+    sources: list[Source] = plain("What each cluster gave.")
+
+    @resolved("Totals over every matching job, not only this page; largest first.", returns=list[JobGroup])
+    @staticmethod
+    async def groups(
+        page: strawberry.Parent[paging.Page], info: Info, by: Annotated[GroupField, about("What to group by.")]
+    ) -> list[paging.Group]:
+        return info.context.counted(await page.groups(by))

@@ -1,0 +1,31 @@
+"""The limits on one request."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from adapters.model.settings import Table
+
+Count = Annotated[int, Field(ge=1)]
+
+MAX_IDS = 10_000
+MAX_SUBMISSIONS = 1000
+
+
+class QueryLimits(Table):
+    max_depth: Annotated[int, Field(ge=1, le=100)] = 20
+    """How deeply selections may nest."""
+    max_aliases: Count = 500
+    """Aliases in a query, counted each time that their fragment is spread."""
+    max_tokens: Count = 15_000
+    """Tokens in a document, and fields in a query with its fragments written out."""
+    max_rows: Count = 50_000
+    """Jobs, nodes, queues and groups in one response, nested lists too. Ten attributes count as a row."""
+    max_commands: Count = 100
+    """Separate questions and actions that one request puts to schedulers. Those that share a command count once."""
+    max_history_days: Annotated[float, Field(gt=0)] = 31
+    """The longest window of `jobHistory`."""
+    max_script_bytes: Count = 1 << 20
+    """The size of one job script."""
+    max_output_bytes: Count = 64 << 20
+    """The sum of the `limit` of every `output` in one response."""

@@ -1,0 +1,94 @@
+"""The root of mutations."""
+
+from typing import Annotated
+
+import strawberry
+
+from adapters.cluster.actions import Result
+from adapters.cluster.submissions import Answer
+from adapters.model import spec
+from adapters.model.problem import ProblemError, over_limit
+from adapters.model.spec import Action, JobAction
+from schema.context import Context, Info
+from schema.declare import about, option, resolved
+from schema.limits import MAX_SUBMISSIONS
+from schema.results import JobActionPayload, check_ids
+from schema.submitting import SubmitJobInput, SubmitJobPayload, order_of
+
+Ids = Annotated[list[strawberry.ID], about("Up to 10,000 jobs, arrays or tasks.")]
+
+
+@strawberry.input(description="What to change in a job. What is left out stays as it is.")
+class JobChanges:
+    name: str | None = option("A new name.")
+    queue: str | None = option("Another queue or partition.")
+    account: str | None = option("Another account or project.")
+    time_limit_seconds: int | None = option("A new time limit.")
+
+
+async def _submit(context: Context, inputs: list[SubmitJobInput]) -> list[Answer]:
+    context.submissions += len(inputs)
+    refusal = None
+    if context.submissions > MAX_SUBMISSIONS:
+        refusal = over_limit(
+            f"A request submits at most {MAX_SUBMISSIONS:,} jobs. Split it, or use an array.", "inputs"
+        )
+    return await context.mutator.submit([order_of(each) for each in inputs], refusal.problem if refusal else None)
+
+
+async def _act(context: Context, action: Action, ids: list[strawberry.ID]) -> list[Result]:
+    try:
+        check_ids(ids)
+        context.counted(ids)
+        context.count_command()
+    except ProblemError as error:
+        return await context.mutator.act(action, ids, error.problem)
+    return await context.mutator.act(action, ids, None)
+
+
+@strawberry.type(
+    description="Changes. None of them raises: every failure comes as a `problem`. After one returns, no answer about "
+    "its jobs is older than it, whatever is cached."
+)
+class Mutation:
+    @resolved("Submits a job, and returns once the scheduler has it.", returns=SubmitJobPayload)
+    async def submit_job(self, info: Info, input: Annotated[SubmitJobInput, about("The job.")]) -> Answer:
+        return (await _submit(info.context, [input]))[0]
+
+    @resolved(
+        "Submits up to 1,000 jobs, each judged alone, answered in their order.",
+        returns=list[SubmitJobPayload],
+    )
+    async def submit_jobs(
+        self, info: Info, inputs: Annotated[list[SubmitJobInput], about("The jobs.")]
+    ) -> list[Answer]:
+        return await _submit(info.context, inputs)
+
+    @resolved("Ends jobs, whether they wait or run.", returns=JobActionPayload)
+    async def cancel_jobs(self, info: Info, ids: Ids) -> list[Result]:
+        return await _act(info.context, Action(JobAction.CANCEL), ids)
+
+    @resolved("Keeps waiting jobs from starting.", returns=JobActionPayload)
+    async def hold_jobs(self, info: Info, ids: Ids) -> list[Result]:
+        return await _act(info.context, Action(JobAction.HOLD), ids)
+
+    @resolved("Lets held jobs start.", returns=JobActionPayload)
+    async def release_jobs(self, info: Info, ids: Ids) -> list[Result]:
+        return await _act(info.context, Action(JobAction.RELEASE), ids)
+
+    @resolved("Puts started jobs back in the queue, to run again.", returns=JobActionPayload)
+    async def requeue_jobs(self, info: Info, ids: Ids) -> list[Result]:
+        return await _act(info.context, Action(JobAction.REQUEUE), ids)
+
+    @resolved("Sends a signal to running jobs.", returns=JobActionPayload)
+    async def signal_jobs(
+        self, info: Info, ids: Ids, signal: Annotated[str, about("A name such as USR1.")]
+    ) -> list[Result]:
+        return await _act(info.context, Action(JobAction.SIGNAL, signal=signal), ids)
+
+    @resolved("Changes jobs that are already submitted.", returns=JobActionPayload)
+    async def update_jobs(
+        self, info: Info, ids: Ids, changes: Annotated[JobChanges, about("What to change.")]
+    ) -> list[Result]:
+        wanted = spec.JobChanges(changes.name, changes.queue, changes.account, changes.time_limit_seconds)
+        return await _act(info.context, Action(JobAction.UPDATE, changes=wanted), ids)

@@ -1,0 +1,217 @@
+"""The root of queries."""
+
+import time
+from typing import Annotated, Any
+
+import strawberry
+
+from adapters.cluster import planning, specs
+from adapters.cluster.actions import Result, not_found
+from adapters.cluster.paging import Page, PageRequest, Window
+from adapters.cluster.table import ArrayMode
+from adapters.model import job as model
+from adapters.model.problem import Problem, ProblemError, bad_input, over_limit
+from adapters.model.viewer import Scope
+from schema import submitting
+from schema.cluster import Cluster
+from schema.context import Context, Info
+from schema.declare import about, plain, resolved
+from schema.filters import JobFilter, JobOrder, filter_of, order_of
+from schema.job import After, First, Job, JobConnection
+from schema.node import Node
+from schema.results import JobResult, check_ids
+from schema.scalars import DateTime
+from schema.submitting import JobPreview, SubmitJobInput, SubmitJobPayload
+
+DAY_SECONDS = 86400
+
+MaxAge = Annotated[
+    int | None,
+    about(
+        "How old an answer the client accepts: by default the cluster's `cache_seconds`, and never below its "
+        "`min_refresh_seconds`. A large value gets the last good answer while a cluster is down."
+    ),
+]
+Wanted = Annotated[JobFilter | None, about("Which jobs.")]
+OrderBy = Annotated[JobOrder | None, about("By default, the newest first.")]
+Arrays = Annotated[ArrayMode, about("Whether an array is one row, or a row a task.")]
+Offset = Annotated[int | None, about("How many rows to skip, for numbered pages: at most 1,000,000.")]
+Partial = Annotated[
+    bool, about("The client reads `complete` and `sources` itself: a cluster's failure causes no error and no null.")
+]
+
+
+def _check_age(max_age: int | None) -> None:
+    if max_age is not None and max_age < 0:
+        raise bad_input("maxAgeSeconds", "`maxAgeSeconds` cannot be negative. 0 asks for the freshest answer.")
+
+
+async def _find(context: Context, ids: list[strawberry.ID], max_age: int | None, field: str) -> list[Any]:
+    context.require(Scope.READ)
+    _check_age(max_age)
+    context.count_command(("find", max_age))
+    return await context.fleet.find(context.viewer, context.counted(ids), max_age, field)
+
+
+async def _find_one(context: Context, job_id: strawberry.ID, max_age: int | None) -> model.Job | None:
+    found: model.Job | Problem | None = (await _find(context, [job_id], max_age, "id"))[0]
+    if isinstance(found, Problem):
+        raise ProblemError(found)
+    return found
+
+
+def _reported(page: Page, info: Info, partial: bool) -> Page | None:
+    if partial:
+        return page
+    info.context.problems += [(source.problem, info.path.as_list()) for source in page.sources if source.problem]
+    return None if page.sources and all(source.observed_at is None for source in page.sources) else page
+
+
+def _window(since: float | None, until: float | None, request: PageRequest, context: Context) -> Window:
+    now = time.time()
+    if request.after and request.after.window:
+        since, until = request.after.window
+    if since is None:
+        since = now - DAY_SECONDS
+    until = now if until is None else until
+    if not since <= until:
+        raise bad_input("since", "`since`, by default 24 hours ago, is later than `until`. Give an earlier `since`.")
+    # The minute's slack lets a client whose clock or request is a little behind ask for the whole limit.
+    if not min(until, now) - since <= (days := context.limits.max_history_days) * DAY_SECONDS + 60:
+        raise over_limit(f"The window is at most {days:g} days (limits.max_history_days). Ask in parts.", "since")
+    return since, until
+
+
+@strawberry.type(description="Who the token stands for.")
+class Viewer:
+    user: str | None = plain(
+        "The Unix account that the viewer stands for.",
+        lambda viewer, context: next(
+            (each.sight(viewer).user for each in context.fleet.clusters.values()), viewer.user
+        ),
+    )
+    scopes: list[Scope] = plain("What the token allows.", lambda viewer, _: [s for s in Scope if s in viewer.scopes])
+
+
+def _clusters(_root: None, context: Context) -> object:
+    context.require(Scope.READ)
+    return list(context.fleet.clusters.values())
+
+
+@strawberry.type(description="Reads. None of them changes anything on a cluster.")
+class Query:
+    viewer: Viewer = plain("Who is asking.", lambda _, context: context.viewer)
+    clusters: list[Cluster] = plain("All clusters, in the order of the settings.", _clusters)
+
+    @resolved("A job or a cluster, by its id.", returns=Node | None)
+    async def node(self, info: Info, id: Annotated[strawberry.ID, about("A job's or a cluster's id.")]) -> Any:
+        info.context.require(Scope.READ)
+        return await _find_one(info.context, id, None) if ":" in id else info.context.fleet.clusters.get(id)
+
+    @resolved("One cluster. Null if there is none with this id.", returns=Cluster | None)
+    def cluster(self, info: Info, id: Annotated[strawberry.ID, about("The cluster's id.")]) -> Any:
+        info.context.require(Scope.READ)
+        return info.context.fleet.clusters.get(id)
+
+    @resolved(
+        "One job, wherever it is in its life: the live queue, then accounting, then what the gateway itself "
+        "remembers. Null with no error means that the scheduler answered and knows no such job (or the viewer may not "
+        "see it). If the scheduler could not be asked, this is an error, never a null alone and never FINISHED.",
+        returns=Job | None,
+    )
+    async def job(
+        self, info: Info, id: Annotated[strawberry.ID, about("`CLUSTER:NATIVE_ID`.")], max_age_seconds: MaxAge = None
+    ) -> model.Job | None:
+        return await _find_one(info.context, id, max_age_seconds)
+
+    @resolved(
+        "As `job`, for up to 10,000 ids, in their order, in a handful of commands. An unknown id has the "
+        "problem NOT_FOUND.",
+        returns=list[JobResult] | None,
+    )
+    async def lookup_jobs(
+        self, info: Info, ids: Annotated[list[strawberry.ID], about("The jobs' ids.")], max_age_seconds: MaxAge = None
+    ) -> list[Result]:
+        check_ids(ids)
+        found = await _find(info.context, ids, max_age_seconds, "ids")
+        return [
+            Result(job_id, each) if isinstance(each, model.Job) else Result(job_id, None, each or not_found(job_id))
+            for job_id, each in zip(ids, found, strict=True)
+        ]
+
+    @resolved(
+        "Jobs that have not finished, across clusters. Each cluster that fails adds an entry to the "
+        "response's `errors`, and the others' jobs still come; null when all have failed.",
+        returns=JobConnection | None,
+    )
+    async def jobs(
+        self,
+        info: Info,
+        filter: Wanted = None,
+        order_by: OrderBy = None,
+        arrays: Arrays = ArrayMode.COLLAPSED,
+        first: First = 100,
+        after: After = None,
+        offset: Offset = None,
+        partial: Partial = False,
+        max_age_seconds: MaxAge = None,
+    ) -> Page | None:
+        context = info.context
+        context.require(Scope.READ)
+        _check_age(max_age_seconds)
+        request, wanted = PageRequest.checked(order_of(order_by), first, after, offset), filter_of(filter, context)
+        context.count_command(("jobs", wanted, request.order, request.offset))
+        page = await context.fleet.jobs(context.viewer, wanted, arrays, request, max_age_seconds)
+        return _reported(page, info, partial)
+
+    @resolved(
+        "Jobs that finished between `since` and `until`. Fails as `jobs` does.",
+        returns=JobConnection | None,
+    )
+    async def job_history(
+        self,
+        info: Info,
+        since: Annotated[DateTime | None, about("By default, 24 hours ago.")] = None,
+        until: Annotated[DateTime | None, about("By default, now.")] = None,
+        filter: Wanted = None,
+        order_by: OrderBy = None,
+        arrays: Arrays = ArrayMode.COLLAPSED,
+        first: First = 100,
+        after: After = None,
+        offset: Offset = None,
+        partial: Partial = False,
+    ) -> Page | None:
+        context = info.context
+        context.require(Scope.READ)
+        request, wanted = PageRequest.checked(order_of(order_by), first, after, offset), filter_of(filter, context)
+        window = _window(since, until, request, context)
+        context.count_command()
+        return _reported(await context.fleet.history(context.viewer, wanted, arrays, request, window), info, partial)
+
+    @resolved(
+        "How the viewer's submission with this key stands. Submits nothing. Null if there was none.",
+        returns=SubmitJobPayload | None,
+    )
+    async def submission(
+        self, info: Info, idempotency_key: Annotated[str, about("The key that was given to `submitJob`.")]
+    ) -> Any:
+        context = info.context
+        context.require(Scope.WRITE if context.viewer.can(Scope.WRITE) else Scope.READ)
+        specs.check_line(idempotency_key, "idempotencyKey", specs.MAX_KEY_CHARACTERS)
+        context.count_command()
+        return await context.fleet.submissions.standing(context.viewer, idempotency_key)
+
+    @resolved(
+        "What `submitJob` would run, and the scheduler's own verdict where it has a test mode. Submits nothing.",
+        returns=JobPreview | None,
+    )
+    async def preview_job(
+        self, info: Info, input: Annotated[SubmitJobInput, about("The job, as for `submitJob`.")]
+    ) -> planning.Preview:
+        context = info.context
+        context.count_command()
+        try:
+            request = context.mutator.checked(submitting.order_of(input), "preview")
+        except ProblemError as error:
+            return planning.Preview(problem=error.problem)
+        return await planning.preview(request.cluster, context.viewer, request.spec)

@@ -1,0 +1,113 @@
+"""Runs operations for a viewer, and gives their responses as JSON."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+from inspect import isawaitable
+from typing import Any
+
+import orjson
+from graphql import ExecutionResult, GraphQLError, create_source_event_stream
+from graphql.execution.collect_fields import collect_fields
+
+from adapters.cluster.events import Batch
+from adapters.cluster.fleet import Fleet
+from adapters.model.viewer import Viewer
+from schema.build import build_schema
+from schema.context import Context
+from schema.errors import RequestError, error_entry, field_errors
+from schema.execution.documents import Documents, Operation
+from schema.execution.planned import PlannedExecutor
+from schema.limits import QueryLimits
+
+__all__ = ["Operation", "RequestError", "Service"]
+
+Variables = dict[str, Any] | None
+
+
+class Service:
+    def __init__(self, fleet: Fleet, limits: QueryLimits) -> None:
+        self.schema = build_schema({name: field.settings for name, field in fleet.custom_fields.items()})
+        self._fleet = fleet
+        self._limits = limits
+        self._documents = Documents(self.schema, limits)
+
+    def prepare(self, query: str, operation_name: str | None) -> Operation:
+        return self._documents.prepare(query, operation_name)
+
+    def _executor(self, operation: Operation, variables: Variables, viewer: Viewer, request_id: str) -> PlannedExecutor:
+        context = Context(self._fleet, viewer, self._limits, request_id)
+        executor = PlannedExecutor.build(
+            self.schema, operation.document, None, context, variables, operation.name, prepared=operation
+        )
+        if isinstance(executor, list):
+            raise RequestError.invalid(executor)
+        assert isinstance(executor, PlannedExecutor)
+        return executor
+
+    async def execute(self, operation: Operation, variables: Variables, viewer: Viewer, request_id: str) -> bytes:
+        return await _response(self._executor(operation, variables, viewer, request_id))
+
+    async def subscribe(
+        self, operation: Operation, variables: Variables, viewer: Viewer, request_id: str
+    ) -> AsyncGenerator[list[bytes], None]:
+        executor = self._executor(operation, variables, viewer, request_id)
+        stream: Any = create_source_event_stream(executor)
+        stream = await stream if isawaitable(stream) else stream
+        if isinstance(stream, ExecutionResult):
+            yield [_encoded(stream, executor.context_value)]
+            return
+        audience = operation, repr(variables), viewer
+        try:
+            async with aclosing(stream) as batches:
+                async for batch in batches:
+                    if audience not in batch.rendered:
+                        batch.rendered[audience] = _planned(executor, batch) or asyncio.create_task(
+                            _stock(executor, batch)
+                        )
+                    results = batch.rendered[audience]
+                    yield results if isinstance(results, list) else await asyncio.shield(results)
+        except Exception as error:
+            failure = ExecutionResult(None, [GraphQLError(str(error), original_error=error)])
+            yield [_encoded(failure, executor.context_value)]
+
+
+def _planned(executor: PlannedExecutor, batch: Batch) -> list[bytes] | None:
+    """The results of a batch of events, if one plan gives them all."""
+    root = executor.schema.subscription_type
+    assert root is not None
+    collected = collect_fields(executor.schema, executor.fragments, executor.variable_values, root, executor.operation)
+    ((key, fields),) = collected.grouped_field_set.items()
+    plan, context = executor.plan(root.fields[fields[0].node.name.value].type, fields), _fresh(executor.context_value)
+    try:
+        return plan and [orjson.dumps({"data": {key: plan(event, context)}}) for event in batch.events]
+    except Exception:
+        return None
+
+
+async def _stock(executor: PlannedExecutor, batch: Batch) -> list[bytes]:
+    def for_event(event: object) -> Any:
+        each = executor.build_per_event_executor(event)
+        each.context_value = _fresh(executor.context_value)
+        return each
+
+    return await asyncio.gather(*(_response(for_event(event)) for event in batch.events))
+
+
+def _fresh(context: Context) -> Context:
+    """Limits apply to each event, and not to the whole life of a subscription."""
+    return replace(context, problems=[], commands=set())
+
+
+async def _response(executor: PlannedExecutor) -> bytes:
+    result: Any = executor.execute_operation()
+    return _encoded(await result if isawaitable(result) else result, executor.context_value)
+
+
+def _encoded(result: ExecutionResult, context: Context) -> bytes:
+    response: dict[str, Any] = {"data": result.data}
+    if result.errors or context.problems:
+        reported = [{**error_entry(problem), "path": path} for problem, path in context.problems]
+        response["errors"] = [*field_errors(result.errors or [], context.request_id), *reported]
+    return orjson.dumps(response)

@@ -1,0 +1,115 @@
+"""What a submission takes and answers."""
+
+import strawberry
+
+from adapters.cluster.memory import SubmitStatus
+from adapters.cluster.mutations import Order
+from adapters.model.spec import ArraySpec, Dependency, DependencyCondition, EmailSpec, JobSpec
+from schema.declare import option, plain
+from schema.job import Job
+from schema.problem import Problem
+from schema.scalars import BigInt, DateTime
+
+
+@strawberry.input(description="A variable for a job's environment.")
+class EnvironmentVariable:
+    name: str = plain("Letters, digits and `_`, not beginning with a digit.")
+    value: str = plain("Any text. It arrives byte for byte.")
+
+
+@strawberry.input(description="The indices of an array's tasks.")
+class ArrayInput:
+    start: int = plain("The first index. Grid Engine and LSF begin at 1.")
+    end: int = plain("The last index, if the step reaches it.")
+    step: int = strawberry.field(description="From one index to the next.", default=1)
+    max_running: int | None = option("How many tasks may run at once.")
+
+
+@strawberry.input(description="Another job to wait for.")
+class DependencyInput:
+    job: strawberry.ID = plain("A job on the same cluster.")
+    when: DependencyCondition = strawberry.field(
+        description="What must happen to it.", default=DependencyCondition.SUCCEEDED
+    )
+
+
+@strawberry.input(description="Mail from the scheduler.")
+class EmailInput:
+    to: list[str] = plain("Bare addresses.")
+    on_start: bool = strawberry.field(description="Send mail when the job starts.", default=False)
+    on_end: bool = strawberry.field(description="Send mail when the job ends.", default=True)
+
+
+@strawberry.input(
+    description="A job to submit. An option that a cluster cannot honour is refused as UNSUPPORTED, never dropped. "
+    "Options win over the script's directives."
+)
+class SubmitJobInput:
+    cluster: strawberry.ID = plain("Where to submit it.")
+    script: str = plain(
+        "The script's text. Its own directives (#SBATCH, #$, #PBS, #BSUB) and its #! line are honoured."
+    )
+    idempotency_key: str | None = option(
+        "One key makes at most one job: for 7 days, per viewer, across restarts and replicas. Sending it again answers "
+        "with the first job. NOT_SUBMITTED frees the key. Left out, the gateway makes one."
+    )
+    tags: list[str] | None = option("Up to 50 labels, kept by the gateway, to find the job by.")
+    name: str | None = option("The job's name.")
+    queue: str | None = option("The queue or partition.")
+    account: str | None = option("The account or project to charge.")
+    qos: str | None = option("The quality of service.")
+    reservation: str | None = option("The reservation to run in.")
+    time_limit_seconds: int | None = option("How long it may run. Slurm and LSF round up to whole minutes.")
+    node_count: int | None = option("How many nodes.")
+    cpus_per_node: int | None = option(
+        "All the CPUs of a node's share. They go to one task (MPI rank), unless `tasksPerNode` divides them."
+    )
+    tasks_per_node: int | None = option("How many tasks (MPI ranks) on each node.")
+    gpus_per_node: int | None = option("How many GPUs on each node.")
+    gpu_type: str | None = option("The kind of GPU, in the site's own words.")
+    memory_per_node_bytes: BigInt | None = option("How much memory on each node.")
+    work_dir: str | None = option(
+        "The folder to start in, which must exist. By default, and if relative, from the home."
+    )
+    stdout_path: str | None = option("The file for standard output; if relative, from `workDir`.")
+    stderr_path: str | None = option("The file for standard error; if relative, from `workDir`.")
+    arguments: list[str] | None = option("The script's arguments. Any value arrives byte for byte.")
+    environment: list[EnvironmentVariable] | None = option("Added to what a login shell would have.")
+    hold: bool | None = option("Submit it held.")
+    rerunnable: bool | None = option("Whether the scheduler may run it again from the start.")
+    start_after: DateTime | None = option("Its earliest start.")
+    array: ArrayInput | None = option("Makes it an array.")
+    dependencies: list[DependencyInput] | None = option("Jobs to wait for, all of them.")
+    email: EmailInput | None = option("Has the scheduler send mail.")
+    native_arguments: list[str] | None = option("Further arguments for sbatch, qsub or bsub, one entry an argument.")
+
+
+def order_of(given: SubmitJobInput) -> Order:
+    array, email = given.array, given.email
+    converted = {
+        "arguments": tuple(given.arguments or ()),
+        "environment": tuple((each.name, each.value) for each in given.environment or ()),
+        "array": array and ArraySpec(array.start, array.end, array.step, array.max_running),
+        "dependencies": tuple(Dependency(each.job, each.when) for each in given.dependencies or ()),
+        "email": email and EmailSpec(tuple(email.to), email.on_start, email.on_end),
+        "native_arguments": tuple(given.native_arguments or ()),
+    }
+    same = {name: getattr(given, name) for name in JobSpec.__struct_fields__ if hasattr(given, name)}
+    return Order(given.cluster, JobSpec(**{**same, **converted}), given.idempotency_key, tuple(given.tags or ()))
+
+
+@strawberry.type(description="How a submission stands.")
+class SubmitJobPayload:
+    status: SubmitStatus = plain("Whether it made a job.")
+    idempotency_key: str = plain("The key that was given, or the one that the gateway made.")
+    replayed: bool = plain("True if an earlier request with this key made the job.")
+    job: Job | None = plain("Set when ACCEPTED. From then on `job(id)` finds it and `jobs` lists it.")
+    problem: Problem | None = plain("Why it is not ACCEPTED.")
+    messages: list[str] = plain("What the site's hooks printed, such as the account's balance.")
+
+
+@strawberry.type(description="What a submission would do.")
+class JobPreview:
+    command: list[str] = plain("The command and its arguments. Empty if the input was refused first.")
+    problem: Problem | None = plain("Why it would not be accepted.")
+    expected_start_at: DateTime | None = plain("The scheduler's estimate, where it has a test mode.")

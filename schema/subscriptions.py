@@ -1,0 +1,93 @@
+"""The root of subscriptions. Each resolver yields batches, and the service makes a result of each event in them."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+import strawberry
+
+from adapters.cluster import cluster as running
+from adapters.cluster.events import Batch, EventKind, job_events
+from adapters.cluster.following import follow_output
+from adapters.cluster.output import check_bounds
+from adapters.cluster.table import ArrayMode
+from adapters.model.job import JobState, OutputStream
+from adapters.model.problem import Problem, ProblemError
+from adapters.model.viewer import Scope
+from schema.cluster import Source
+from schema.context import Context, Info
+from schema.declare import about, plain, streamed
+from schema.filters import filter_of
+from schema.job import Job, OutputChunk, Stream
+from schema.queries import Arrays, Wanted
+from schema.results import check_ids
+from schema.scalars import BigInt
+
+
+@strawberry.type(description="News of a job or of a cluster.")
+class JobEvent:
+    kind: EventKind = plain("What it tells.")
+    job_id: strawberry.ID | None = plain("The job that it is about.")
+    job: Job | None = plain("The job as it now stands.")
+    previous_state: JobState | None = plain("The job's state before this change. Null for a job that is new.")
+    source: Source | None = plain("With kind SOURCE: the cluster, and its problem unless it is back.")
+
+
+def _routed(context: Context, job_id: str, field: str) -> tuple[running.Cluster, str]:
+    cluster = context.fleet.route(job_id, field)
+    if isinstance(cluster, Problem):
+        raise ProblemError(cluster)
+    return cluster, job_id.partition(":")[2]
+
+
+@strawberry.type(description="Live updates, over `graphql-transport-ws` or server-sent events.")
+class Subscription:
+    @streamed(
+        "First the present state of each matching job (CURRENT; with `ids`, finished ones too), then "
+        "SYNCED, then each change of state, reason, outcome, an array's counts, or what `updateJobs` changes. Changes "
+        "between two polls are merged. A cluster that is down sends SOURCE, and its jobs follow when it is back. A "
+        "reader too slow to keep up gets an error, never a silent gap.",
+        returns=JobEvent,
+    )
+    async def job_events(
+        self,
+        info: Info,
+        ids: Annotated[
+            list[strawberry.ID] | None,
+            about("Only these jobs, joined with `filter` by AND. The stream ends when each is FINISHED or MISSING."),
+        ] = None,
+        filter: Wanted = None,
+        arrays: Arrays = ArrayMode.COLLAPSED,
+    ) -> AsyncGenerator[Batch, None]:
+        context = info.context
+        context.require(Scope.READ)
+        wanted = filter_of(filter, context)
+        clusters = context.fleet.chosen(wanted)
+        followed: dict[running.Cluster, list[str]] = {}
+        check_ids(ids or [])
+        for cluster, native_id in (_routed(context, job_id, "ids") for job_id in ids or ()):
+            if cluster in clusters:
+                followed.setdefault(cluster, []).append(native_id)
+        targets = dict.fromkeys(clusters) if ids is None else followed
+        async with aclosing(job_events(context.viewer, targets, wanted, arrays)) as batches:
+            async for batch in batches:
+                yield batch
+
+    @streamed(
+        "Follows a job's output file from `offset`, waits for it to appear, and ends after the job does.",
+        returns=OutputChunk,
+    )
+    async def job_output(
+        self,
+        info: Info,
+        id: Annotated[strawberry.ID, about("A job or a task.")],
+        stream: Stream = OutputStream.STDOUT,
+        offset: Annotated[BigInt, about("Where to begin, in bytes.")] = BigInt(0),  # noqa: B008
+    ) -> AsyncGenerator[Batch, None]:
+        context = info.context
+        context.require(Scope.READ)
+        check_bounds(offset, 0)
+        cluster, native_id = _routed(context, id, "id")
+        async with aclosing(follow_output(cluster, context.viewer, native_id, stream, offset)) as chunks:
+            async for chunk in chunks:
+                yield Batch([chunk])
