@@ -1,0 +1,95 @@
+"""Runs each test of this folder on each cluster. docs/demo.md describes the variables.
+
+Jobs spend most of their life waiting, and some schedulers' shortest time limit is a minute. So all the chosen tests
+start together, each in a thread, and pytest then collects their results in turn. They take no fixture but `cluster`.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from adapters.model.native import SchedulerKind
+from tests.lifecycle.cluster import Cluster
+from tests.serving import running, serving
+
+CONFIG = os.environ.get("HPCQL_LIFECYCLE_CONFIG")
+USER = os.environ.get("HPCQL_LIFECYCLE_USER")
+INPUT = json.loads(os.environ.get("HPCQL_LIFECYCLE_INPUT", "{}"))
+ON_TESTBED = ("slurm", "gridengine")
+
+
+def pytest_generate_tests(metafunc):
+    if CONFIG:
+        places = [("site", name) for name in tomllib.loads(Path(CONFIG).read_text("utf-8-sig"))["clusters"]]
+    else:
+        places = [("demo", kind.value) for kind in SchedulerKind] + [("testbed", name) for name in ON_TESTBED]
+    metafunc.parametrize("cluster", places, ids="_".join, indirect=True)
+
+
+def pytest_itemcollected(item):
+    # Each wait has a deadline of its own, which a site can lengthen.
+    item.add_marker(pytest.mark.timeout(0))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    pyfuncitem.funcargs["results"][pyfuncitem].result()
+    return True
+
+
+@pytest.fixture
+def cluster(request, results):
+    if request.param[0] == "testbed":
+        request.getfixturevalue("testbed")
+
+
+@pytest.fixture(scope="package")
+def results(request):
+    items = [item for item in request.session.items if item.path.parent == Path(__file__).parent]
+    with ThreadPoolExecutor(len(items)) as pool, ExitStack() as stack:
+
+        @cache
+        def gateway_of(place):
+            if place == "testbed":
+                try:
+                    testbed = request.getfixturevalue("testbed")
+                except (pytest.skip.Exception, pytest.fail.Exception):
+                    return None  # `cluster` says why, for the testbed's tests alone.
+                return stack.enter_context(_testbed_gateway(testbed))
+            return stack.enter_context(_site_gateway() if place == "site" else running("demo")), INPUT
+
+        @cache
+        def cluster_at(place, name):
+            gateway, common_input = gateway_of(place)
+            return stack.enter_context(Cluster(gateway, name, common_input))
+
+        futures = {}
+        # A real scheduler is the slowest to end a job, so its tests go first.
+        for item in sorted(items, key=lambda item: item.callspec.params["cluster"][0] == "demo"):
+            place, name = item.callspec.params["cluster"]
+            if gateway_of(place):
+                arguments = {**item.callspec.params, "cluster": cluster_at(place, name)}
+                futures[item] = pool.submit(item.function, **arguments)
+        yield futures
+
+
+def _site_gateway():
+    viewer = {"user": USER, "scopes": ["read", "write"]} if USER else {"name": "lifecycle", "scopes": ["admin"]}
+    return serving(Path(CONFIG).resolve(), {"lifecycle": viewer})
+
+
+@contextmanager
+def _testbed_gateway(testbed):
+    with tempfile.TemporaryDirectory(prefix="hpcql-lifecycle-", dir=testbed.folder) as folder:
+        shutil.chown(folder, "alice")
+        common = {"ssh": testbed.ssh(), "cache_seconds": 2, "receipts_dir": f"{folder}/receipts"}
+        with serving({"clusters": {name: {"scheduler": name, **common} for name in ON_TESTBED}}) as gateway:
+            yield gateway, {"workDir": folder}
