@@ -93,13 +93,7 @@ class Lsf(Scheduler):
     async def history(self, run: Run, since: float, until: float, owners: Sequence[str] | None) -> Listing:
         # bhist takes one user.
         user = owners[0] if owners and len(owners) == 1 and not owners[0].startswith("-") else "all"
-        try:
-            return await self._read_history(run, ("-u", user, "-C", times.window(since, until)))
-        except ProblemError as error:
-            if user == "all" or error.problem.code is not ProblemCode.COMMAND_FAILED:
-                raise
-        # It refuses a user that the host does not know, who may still have had jobs.
-        return await self.history(run, since, until, None)
+        return await self._read_history(run, ("-u", user, "-C", times.window(since, until)))
 
     def expand_path(self, pattern: str, job: Job) -> str | None:
         return rows.expand_path(pattern, job)

@@ -34,7 +34,7 @@ def read_table(stdout: bytes, unreadable: list[str | None]) -> Iterator[Fields]:
 
 
 def with_details(row: Fields, details: Mapping[str, Fields]) -> Fields:
-    """Adds what `bjobs -UF`, which was run later, said of the job."""
+    """Adds what `bjobs -l`, which was run later, said of the job."""
     if row["JOBID"] in details:
         # A name made from a command can end like an index.
         row.pop("JOBINDEX", None)

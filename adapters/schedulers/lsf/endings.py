@@ -1,9 +1,10 @@
-"""Why OpenLava's jobs ended. Its `bjobs` shows a cancel as a failure, and a requeue as EXIT or DONE for some seconds."""
+"""Why OpenLava's jobs ended. Its `bjobs` shows a cancel as a failure, and a requeue as a brief EXIT or DONE."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from itertools import islice
 
 from adapters.model.problem import ProblemCode, ProblemError
 from adapters.schedulers.lsf import replies
@@ -31,8 +32,8 @@ class Endings:
             lambda: {(id_of(row), _finished_at(row, now)): row for row in rows if row["STAT"] in ("DONE", "EXIT")}
         )
         if len(self._known) > _REMEMBERED:
-            self._known = {end: self._known[end] for end in ended.keys() & self._known.keys()}
-        known = self._known
+            self._known = dict(islice(reversed(self._known.items()), _REMEMBERED // 2))
+        known = {end: self._known[end] for end in ended.keys() & self._known.keys()}
         new = [end for end in ended if end not in known]
         logged = await _read_log(run, sorted({ended[end]["JOBID"] for end in new}))
         for end in new:
@@ -44,6 +45,7 @@ class Endings:
                 known[end] = {key: events[key] for key in _EVENT_KEYS if key in events}
         for end, row in ended.items():
             row |= known[end]
+        self._known |= {end: known[end] for end in new if "REQUEUE_TIME" not in known[end]}
 
 
 def _finished_at(fields: Fields, now: float) -> float | None:

@@ -27,14 +27,12 @@ def prepare(spec: JobSpec, overridden: frozenset[str]) -> tuple[bytes, dict[str,
     if not (spec.arguments or spec.environment) and _is_bourne(script):
         return _FIRST_COMMAND.sub(f"{prelude[0]}; ", script, count=1).encode(), env
     # Every user can read a job's script with `bjobs -l`, so values travel as variables, escaped for printf.
-    carriers = []
-    exports = []
+    exports: list[str] = []
     for name, value in spec.environment:
         data = value.encode()
         prelude.append("hpcql_value=")
         for at in range(0, len(data), _BYTES_A_VARIABLE):
-            carrier = f"HPCQL_PART_{len(carriers)}"
-            carriers.append(carrier)
+            carrier = f"HPCQL_PART_{len(env)}"
             env[carrier] = _ESCAPED.sub(
                 lambda match: b"\\%03o" % match[0][0], data[at : at + _BYTES_A_VARIABLE]
             ).decode()

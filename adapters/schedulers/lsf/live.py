@@ -55,8 +55,9 @@ class Bjobs:
         _check_text(table, has_records=bool(rows or listing.unreadable))
         if not rows:
             return listing
-        # The table has no reasons, exit codes, limits or paths.
-        long = await run("bjobs", "-a", "-UF", *selection)
+        # The table has no reasons, exit codes, limits or paths. Not -UF, which would spare the unwrapping: OpenLava
+        # 4.0 gives printf each job's text as its format, so that `%I` is garbled and `%s` can crash it.
+        long = await run("bjobs", "-a", "-l", *selection)
         details = await asyncio.to_thread(lambda: {id_of(each): each for each in read_long(long.stdout)})
         _check_text(long, has_records=bool(details))
         rows = await asyncio.to_thread(lambda: [with_details(row, details) for row in rows])

@@ -1,4 +1,4 @@
-"""The prose of `bjobs -UF`, `bhist -l` and `bacct -l`, turned into the fields of `bjobs -o`.
+"""The prose of `bjobs -l`, `bhist -l` and `bacct -l`, turned into the fields of `bjobs -o`.
 
 Lines wrap in mid-word, and OpenLava drops a blank that falls on the wrap. So words are matched with no blanks.
 """
@@ -26,7 +26,7 @@ _REASON_KEYS = {"PENDING REASONS:": "PEND_REASON", "SUSPENDING REASONS:": "SUSPE
 
 
 def read_long(stdout: bytes) -> Iterator[Fields]:
-    """A job whose name makes its owner doubtful has no USER."""
+    """A job whose name makes its owner doubtful has no USER or STAT."""
     lines: list[str] = []
     for line in _unwrapped(stdout):
         if _HEADING.match(line):
@@ -75,6 +75,8 @@ def _read_job(lines: list[str]) -> Fields:
         previous = text
     if stated:
         fields["STAT"] = stated
+    elif "USER" not in fields:
+        fields.pop("STAT", None)
     return fields
 
 

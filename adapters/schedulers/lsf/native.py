@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from adapters.model.native import NativeField, NativeSpec, ValueType
 from adapters.schedulers.lsf import values
-from adapters.schedulers.lsf.times import past_time, planned_time
+from adapters.schedulers.lsf.times import finish_time, past_time, planned_time
 
 _Kind = tuple[ValueType, Callable[[str], object]]
 _TEXT: _Kind = ValueType.STRING, str.strip
@@ -14,6 +14,7 @@ _LIMIT: _Kind = ValueType.BIG_INT, values.limit_seconds
 _BYTES: _Kind = ValueType.BIG_INT, values.size
 _PAST: _Kind = ValueType.DATE_TIME, past_time
 _PLANNED: _Kind = ValueType.DATE_TIME, planned_time
+_END: _Kind = ValueType.DATE_TIME, finish_time
 
 _PUBLIC = (
     ("JOBID", _TEXT, "The job number, which all tasks of an array share."),
@@ -46,7 +47,7 @@ _PUBLIC = (
     ("PIDS", _TEXT, "The job's process ids, joined by commas."),
     ("SUBMIT_TIME", _PAST, "When the job was submitted."),
     ("START_TIME", _PAST, "When the job started."),
-    ("FINISH_TIME", _PLANNED, "When the job ended or, while it runs, when LSF projects that it will."),
+    ("FINISH_TIME", _END, "When the job ended or, while it runs, when LSF projects that it will."),
     ("ESTIMATED_START_TIME", _PLANNED, "When LSF estimates that the job will start."),
     ("SPECIFIED_START_TIME", _PLANNED, "The earliest start that was asked for (`-b`)."),
     ("SPECIFIED_TERMINATE_TIME", _PLANNED, "When the job is to be ended (`-t`)."),

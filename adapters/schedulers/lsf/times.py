@@ -31,6 +31,11 @@ def planned_time(text: str, now: float | None = None) -> float | None:
     return _moment(text, _day(now), coming=True) if text else None
 
 
+def finish_time(text: str) -> float | None:
+    """`bjobs -o` marks a projection with a letter, which it may keep for the hour that the job stays listed."""
+    return planned_time(text) if text[-1:].isalpha() else past_time(text)
+
+
 def window(since: float, until: float) -> str:
     """The value of `-C`, which counts whole minutes."""
     return ",".join(time.strftime("%Y/%m/%d/%H:%M", time.gmtime(max(each, DAY))) for each in (since, until + 60))
