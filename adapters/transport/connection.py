@@ -21,7 +21,7 @@ class Connection:
     idle: dict[Shell, float] = field(default_factory=dict)
     """Since when, the oldest first."""
     is_proven: bool = False
-    """A shell has started on it."""
+    """It has carried a session."""
     is_retired: bool = False
     """It takes no more commands, and closes after the last."""
     made_at: float = field(default_factory=time.monotonic)

@@ -141,11 +141,13 @@ class Pool:
 
     async def _dial(self, login: str) -> None:
         try:
-            self._connections.append(Connection(await self._dialer.dial(login), login, self._limits.channels))
+            connection = Connection(await self._dialer.dial(login), login, self._limits.channels)
         except ConnectError as error:
             raise _DialError(error) from None
         finally:
             del self._dialling[login]
+        self._connections.append(connection)
+        await self._add_shell(connection, login)
 
     def _add_shell(self, connection: Connection, account: str, refusals: int = 0) -> Growth:
         shell = Shell(connection.link, account)
@@ -173,12 +175,16 @@ class Pool:
             self._give_up(connection, cause, shell.noise)
         except BaseException:
             connection.drop(shell)
+            self._prove(connection)
             raise
         else:
-            if not connection.is_proven:
-                connection.is_proven = True
-                self._dialer.report(connection.link, connection.login, None)
+            self._prove(connection)
             self._shelve(connection, shell)
+
+    def _prove(self, connection: Connection) -> None:
+        if not connection.is_proven:
+            connection.is_proven = True
+            self._dialer.report(connection.link, connection.login, None)
 
     def _give_up(self, connection: Connection, cause: str, stderr: str | None) -> None:
         """A kept connection is replaced in silence. A new one that fails is the host's failure."""
@@ -187,7 +193,7 @@ class Pool:
             step = Step.SHELL if connection.link.is_alive else Step.CONNECTION
             failure = ConnectError(step, f"{connection.link.host} {cause}", stderr=stderr)
             if error := self._dialer.report(connection.link, connection.login, failure):
-                raise error
+                raise _DialError(error)
 
     def _distrust(self, connection: Connection, error: BaseException) -> None:
         if isinstance(error, ChannelSilentError):
@@ -230,9 +236,7 @@ class Pool:
     def _tidy(self) -> None:
         for connection in list(self._connections):
             # One that is not yet proven is left to fail its first shell, which counts against the host.
-            connection.is_retired |= connection.is_spent and (
-                connection.is_proven or not self._waiting[connection.login]
-            )
+            connection.is_retired |= connection.is_proven and connection.is_spent
             if connection.is_retired:
                 connection.drop_idle()
                 if not connection.shells:

@@ -125,7 +125,7 @@ class SystemLink:
             lines += [f"IdentityFile {_path(settings.key_file)}", "IdentitiesOnly yes"]
         if settings.certificate_file:
             lines += [f"CertificateFile {_path(settings.certificate_file)}"]
-        lines += ["Match all", *(f'Include "{path}"' for path in config_files(settings))]
+        lines += ["Match all", *(f'Include "{path}"' for path in config_files(settings) if path.is_file())]
         (self._folder / "config").write_text("\n".join(lines) + "\n")
         for key in ("key_file", "certificate_file", "config_file"):
             if (path := getattr(settings, key)) and not os.access(path, os.R_OK):
