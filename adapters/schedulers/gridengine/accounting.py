@@ -41,10 +41,12 @@ _QSTAT_NAMES = {
     "arid": "JB_ar",
     "jc_name": "jclass_name",
 }
-_RULE = re.compile(rb"^={20,}\r?\n", re.MULTILINE)
+_RULE = re.compile(rb"^={62}\r?\n", re.MULTILINE)
+_NOT_A_RECORD = re.compile(rb"^(?:Total System Usage|OWNER +WALLCLOCK|no jobs running since startup)", re.MULTILINE)
 _ENTRY = re.compile(r"^([a-z]\w*) +(.*)", re.MULTILINE | re.ASCII)
 _HARD_REQUESTS = re.compile(r"(?:^| )-l (\S+)")
-_NO_RECORDS = re.compile(r"job id \d+ not found|No such file or directory\s+no jobs running since startup")
+# The file is made when the first job ends.
+_NO_RECORDS = re.compile(r"job id \d+ not found|accounting: No such file or directory")
 
 # The codes of `failed` (sge_status(5)). After any other, Grid Engine may queue the job again or keep it in Eqw.
 _RAN_TO_ITS_END = frozenset({0, 12, 13, 14, 15, 16})
@@ -101,7 +103,7 @@ class AccountingReader:
     def finish(self, reply: Reply) -> "AccountingReader":
         if reply.exit_code and not _NO_RECORDS.search(reply.error_text):
             raise failure("qacct", reply)
-        self._take(self._pending)
+        self._take(_NOT_A_RECORD.split(self._pending)[0])
         self._pending = b""
         return self
 
@@ -128,12 +130,13 @@ class AccountingReader:
     ) -> None:
         index, owner = parse_count(fields.get("tasks")) or None, fields.get("JB_owner")
         submitted, ended = parse_time(fields.get("JB_submission_time")), parse_time(fields.get("end_time"))
+        # The record that `qmod -rj` leaves has no times at all.
         recorded_at = ended or submitted or 0
         tries = self._jobs.get(number)
         if (
             tries is None
             or (tries.owner, tries.is_array) != (owner, index is not None)
-            or (submitted or 0) > tries.latest + _NUMBER_REUSED_AFTER_SECONDS
+            or 0 < tries.latest < (submitted or 0) - _NUMBER_REUSED_AFTER_SECONDS
         ):
             tries = self._jobs[number] = _Tries(owner, index is not None, 0, {})
         tries.latest = max(tries.latest, recorded_at)
@@ -143,7 +146,7 @@ class AccountingReader:
         this = tries.by_index[index] = Try(
             None,
             is_last,
-            before.submitted_at if before and again else submitted,
+            (before.submitted_at if before and again else None) or submitted,
             before.restarts + again if before else 0,
             recorded_at,
         )
@@ -212,7 +215,7 @@ def _add_ending(job: Job, failed: int, status: int | None, fields: dict[str, str
         job.outcome, job.finished_at = JobOutcome.UNKNOWN, None
         return
     killed = failed in _KILLED or "enforced" in words
-    if killed and status in _SIGNALLED:
+    if killed and status is not None and status in _SIGNALLED:
         job.exit_signal = status - 128
     elif job.started_at is not None:
         job.exit_code = status

@@ -34,7 +34,7 @@ _REFUSALS = tuple(
             "Grid Engine lets only the job's owner or an operator do this. Act as its owner.",
         ),
         (
-            "not rerunn?able",
+            "not rerunn?able|not restartable",
             ProblemCode.WRONG_STATE,
             "The job is not rerunnable. Submit such jobs with rerunnable: true, or run qalter -r y on this one.",
         ),

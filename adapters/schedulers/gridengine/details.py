@@ -12,7 +12,7 @@ from adapters.model.native import Record, SchedulerKind
 from adapters.model.problem import ProblemError
 from adapters.schedulers import xml
 from adapters.schedulers.gridengine.failures import is_unavailable, unavailable
-from adapters.schedulers.gridengine.listing import legible_number
+from adapters.schedulers.gridengine.listing import MISWRITTEN_LESS_THAN, legible_number
 from adapters.schedulers.gridengine.paths import output_patterns, working_folder
 from adapters.schedulers.gridengine.values import parse_count, parse_float, parse_tasks, parse_time
 
@@ -100,8 +100,7 @@ class DetailsReader:
         if wrapper := _WRAPPER_END.search(text, max(len(text) - 128, 0)):
             text = text[: wrapper.start()]
         try:
-            # Son of Grid Engine 8.1.9 writes `<` as `%lt;` here.
-            elements = xml.parse(text.replace(b"%lt;", b"&lt;"))
+            elements = xml.parse(text.replace(MISWRITTEN_LESS_THAN.encode(), b"&lt;"))
         except ProblemError:
             number = None
         if number is None:

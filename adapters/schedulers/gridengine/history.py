@@ -5,7 +5,9 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from adapters.model.job import Listing
+from msgspec import structs
+
+from adapters.model.job import JobState, Listing
 from adapters.schedulers.gridengine.accounting import AccountingReader
 from adapters.schedulers.gridengine.options import GridEngineOptions
 from adapters.schedulers.gridengine.queue import RECENT_SECONDS, QueueReader
@@ -79,9 +81,13 @@ class History:
         doubtful = {each.job.number for each in tries if each.job and not each.is_certainly_last}
         unsettled = await self.queue.recently_there(run, doubtful)
         lately = time.time() - RECENT_SECONDS
-        jobs = [
-            each.job
-            for each in tries
-            if each.job and (each.is_certainly_last or (each.job.number not in unsettled and each.recorded_at < lately))
-        ]
+        jobs = []
+        for each in tries:
+            if each.job is None or (not each.is_certainly_last and each.job.number in unsettled):
+                continue
+            if each.is_certainly_last or each.recorded_at < lately:
+                jobs.append(each.job)
+            else:
+                unfinished = {"outcome": None, "exit_code": None, "exit_signal": None, "finished_at": None}
+                jobs.append(structs.replace(each.job, state=JobState.COMPLETING, **unfinished))
         return Listing(jobs, reader.unreadable)

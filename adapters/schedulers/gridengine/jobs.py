@@ -82,6 +82,8 @@ class QueueView:
             name=fields.get("full_job_name") or fields.get("JB_name") or None,
             owner=intern(row.owner) if row.owner else None,
             account=(fields.get("JB_project") or None) if self.options.account_is_project else details.account,
+            # qstat says only whether a job has been queued again, not how often.
+            restart_count=int("R" in row.state),
             submitted_at=parse_time(fields.get("JB_submission_time")) or details.submitted_at,
             submit_host=details.submit_host,
             work_dir=details.work_dir,
@@ -127,7 +129,7 @@ class QueueView:
             if details.start_after is not None and details.start_after > self.now:
                 job.reason = reason(ReasonCode.START_TIME)
             else:
-                job.reason = self.messages.by_job.get(row.number) or self.messages.for_all
+                job.reason = self.messages.why(row.number, job.queue)
 
     def _add_resources(self, job: Job, fields: dict[str, str], details: Details) -> None:
         job.cpus = parse_count(fields.get("granted_pe")) or parse_count(fields.get("slots"))

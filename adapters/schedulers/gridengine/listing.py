@@ -3,12 +3,15 @@
 import re
 from collections import defaultdict
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from adapters.model.command import Reply
 from adapters.model.native import SEPARATOR, Record, SchedulerKind
 from adapters.schedulers.gridengine.failures import cut_short, failure
 from adapters.schedulers.xml import Element, ElementStream, flatten
+
+MISWRITTEN_LESS_THAN = "%lt;"
+"""How Son of Grid Engine 8.1.9 escapes `<`."""
 
 _NUMBER = re.compile(rb"<JB_job_number>\s*(\d{1,10})\s*<")
 _REQUESTS = frozenset({"hard_request", "soft_request", "def_hard_request"})
@@ -96,11 +99,14 @@ class ListReader:
                 (f"{each.tag!s}.{each.get('name')}", each.text or "") for each in element.iterchildren(*_REQUESTS)
             ]
         entries += [(f"job_list.{name}", value) for name, value in element.items()]
+        record = Record.of(SchedulerKind.GRID_ENGINE, entries)
+        if MISWRITTEN_LESS_THAN in record.packed_values:
+            record = structs.replace(record, packed_values=record.packed_values.replace(MISWRITTEN_LESS_THAN, "<"))
         self._rows[key] = Row(
             *key,
             state,
             fields.get("JB_owner"),
-            Record.of(SchedulerKind.GRID_ENGINE, entries),
+            record,
             hash(tuple([entry for entry in entries if entry[0] not in _DRIFTING])),
             is_parallel="granted_pe" in fields,
             has_predecessors="predecessor_jobs" in fields or "ad_predecessor_jobs" in fields,

@@ -19,20 +19,33 @@ _CAUSES = tuple(
         (r"calendar|is disabled|is suspended", ReasonCode.QUEUE_UNAVAILABLE),
         (r"temporarily not available|host cleanup", ReasonCode.NODES_UNAVAILABLE),
         (r"advance reservation", ReasonCode.RESERVATION),
+        (r"^(?!.*hard queue list)", ReasonCode.OTHER),
         (r"", ReasonCode.OTHER),
     )
 )
 # The job's own state says these, and is newer.
 _SAID_BY_STATE = re.compile(r"error state$|hold state|job dependencies|execution time not reached")
+_DROPPED = re.compile(r'queue instance "([^@"]+)')
+# If this is all that is said of a job, every host of the queue that it asked for was dropped beforehand.
+_ONLY_OTHER_QUEUES = "not contained in its hard queue list"
 _ALL_DROPPED = "All queues dropped"
 
 
 @dataclass(frozen=True)
 class Messages:
     by_job: dict[str, Reason] = field(default_factory=dict)
-    for_all: Reason | None = None
-    """Set when no queue at all could take a job."""
+    by_queue: dict[str, Reason] = field(default_factory=dict)
+    """Why some of a queue's hosts were left out of the run. The most telling comes first."""
+    all_dropped: bool = False
     is_switched_off: bool = False
+
+    def why(self, number: str, queue: str | None) -> Reason | None:
+        own = self.by_job.get(number)
+        if own is None and self.all_dropped:
+            return self.by_queue.get(queue or "") or next(iter(self.by_queue.values()), None)
+        if own is not None and _ONLY_OTHER_QUEUES in (own.native_text or ""):
+            return self.by_queue.get(queue or "", own)
+        return own
 
 
 def read_messages(reply: Reply) -> Messages:
@@ -54,11 +67,14 @@ def read_messages(reply: Reply) -> Messages:
         why = _reason(text)
         for number in jobs.iter("ULNG_value"):
             by_job.setdefault(number.text or "", why)
-    dropped = [text for text in general if text.startswith("queue instance")]
-    all_dropped = dropped and any(text.startswith(_ALL_DROPPED) for text in general)
+    by_queue: dict[str, Reason] = {}
+    for text in sorted(general, key=_rank):
+        if match := _DROPPED.match(text):
+            by_queue.setdefault(match[1], _reason(text))
     return Messages(
         by_job,
-        _reason(min(dropped, key=_rank)) if all_dropped else None,
+        by_queue,
+        any(text.startswith(_ALL_DROPPED) for text in general),
         any("information is turned off" in text for text in general),
     )
 

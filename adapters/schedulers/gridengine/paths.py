@@ -5,7 +5,7 @@ import re
 
 from adapters.model.job import Job, OutputStream
 
-_PLACEHOLDER = re.compile(r"\$(HOME|USER|JOB_ID|JOB_NAME|HOSTNAME|TASK_ID)")
+_PLACEHOLDER = re.compile(r"\$(HOME|USER|JOB_ID|JOB_NAME|HOSTNAME|TASK_ID|\$)")
 
 
 def working_folder(cwd: str | None, home: str | None) -> str | None:
@@ -45,6 +45,7 @@ def expand_path(pattern: str, job: Job) -> str | None:
         "JOB_NAME": job.name,
         "HOSTNAME": job.node_names[0] if job.node_names and not job.is_parent else None,
         "TASK_ID": task,
+        "$": "$",
     }
     if not pattern.startswith("/") or not all(values.get(name) for name in _PLACEHOLDER.findall(pattern)):
         return None

@@ -132,7 +132,8 @@ class QueueReader:
             places |= (await _read(run, "-u", users, "-s", "rs", "-g", "t")).places
         held: dict[str, set[str | None]] = defaultdict(set)
         if any(row.has_predecessors and "h" in row.state for row in rows):
-            for row in (await _read(run, "-u", users, "-s", "huhohs")).rows:
+            # In any other order, 8.1.9 reads `hs` as `h` and `s`.
+            for row in (await _read(run, "-u", users, "-s", "huhsho")).rows:
                 held[row.number].add(row.tasks)
         messages = Messages()
         if self.collects_messages and any(state_of(row.state) is JobState.QUEUED for row in rows):

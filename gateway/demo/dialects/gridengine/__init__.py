@@ -1,0 +1,3 @@
+from gateway.demo.dialects.gridengine.dialect import GridEngineDialect
+
+DIALECT = GridEngineDialect
