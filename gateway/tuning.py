@@ -14,11 +14,17 @@ COLLECTION_THRESHOLDS = (10_000, 5, 200)
 MAX_OPEN_FILES = 65_536
 
 
+def hurry_start() -> None:
+    """Imports make many objects and little garbage, so collecting among them is wasted. `tune` undoes this."""
+    gc.disable()
+
+
 def tune() -> None:
     """Call it once the schema is built: all that exists by then is left out of every later collection."""
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()
     gc.set_threshold(*COLLECTION_THRESHOLDS)
+    gc.enable()
     # The usual 1,024 is fewer than the subscribers that one viewer may have.
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = MAX_OPEN_FILES if ceiling == resource.RLIM_INFINITY else min(ceiling, MAX_OPEN_FILES)

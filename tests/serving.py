@@ -32,6 +32,11 @@ LOGIN = "login"
 """The name of the start-up token's viewer."""
 
 
+def child_environment(more=None):
+    # Compiling every module again would be a third of each start.
+    return {**os.environ, "HPCQL_TOKEN": "", "PYTHONDONTWRITEBYTECODE": "", **(more or {})}
+
+
 def wait_for(condition, seconds=30):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
@@ -142,7 +147,7 @@ def running(*arguments, tokens=None, env=None, command=HPCQL):
     """Runs `hpcql ARGUMENTS --port 0`, such as `running("demo")`. A printed token becomes the viewer LOGIN."""
     with tempfile.TemporaryDirectory(prefix="hpcql-test-") as name:
         folder = Path(name)
-        environment = {**os.environ, "HPCQL_TOKEN": "", "XDG_STATE_HOME": str(folder / "state"), **(env or {})}
+        environment = child_environment({"XDG_STATE_HOME": str(folder / "state"), **(env or {})})
         port = () if "--port" in arguments else ("--port", "0")
         with (folder / "printed").open("wb") as printed, (folder / "log").open("wb") as log:
             process = subprocess.Popen(

@@ -1,5 +1,6 @@
 from gateway.cli.options import Config, Host, KeyFile, KnownHosts, Logins, Port
 from gateway.cli.signals import exit_on_signals
+from gateway.tuning import hurry_start
 
 
 def serve(
@@ -15,6 +16,7 @@ def serve(
     They come from --config or from --ssh. With neither, this machine's own scheduler is served.
     """
     exit_on_signals()
+    hurry_start()
 
     from gateway.auth.startup import take_startup_token
     from gateway.listener import listen

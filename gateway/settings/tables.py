@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from adapters.cluster.settings import AnyCase, CustomFieldSettings
 from adapters.model.settings import Table
 from gateway.settings.auth import AuthSettings
-from schema.limits import QueryLimits
+from schema.limits import Count, QueryLimits
 
 if TYPE_CHECKING:
     from adapters.cluster.settings import CommonClusterSettings as ClusterSettings
@@ -18,8 +18,6 @@ else:
     from adapters.cluster.settings import ClusterSettings
 
 SQLITE = "sqlite:///"
-
-Count = Annotated[int, Field(ge=1)]
 
 
 def _cluster_id(name: str) -> str:

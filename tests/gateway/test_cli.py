@@ -1,30 +1,38 @@
-"""The commands, as processes."""
-
 import json
 import os
 import re
+import runpy
 import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from graphql import build_schema
+from typer.testing import CliRunner
 
 from gateway.auth.startup import take_startup_token
 from gateway.auth.tokens import digest
+from gateway.cli import app
 from gateway.errors import StartupError
 from gateway.listener import listen
 from gateway.settings import load_settings, parse_settings
-from tests.serving import HPCQL, ROOT, running, serving
+from tests.serving import HPCQL, ROOT, child_environment, running, serving, wait_for
 
 SCOPES = "{ viewer { scopes } }"
 
 
 def hpcql(*arguments, env=None):
     command = [*HPCQL, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, env=os.environ | (env or {}), capture_output=True, text=True, timeout=90)
+    return subprocess.run(command, cwd=ROOT, env=child_environment(env), capture_output=True, text=True, timeout=90)
+
+
+def invoke(*arguments):
+    """In this process, which is quicker."""
+    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def test_help_lists_the_commands_without_loading_the_server():
@@ -35,11 +43,11 @@ def test_help_lists_the_commands_without_loading_the_server():
 
 
 def test_the_version_is_the_distributions():
-    assert hpcql("--version").stdout == f"hpcql {version('hpcql')}\n"
+    assert invoke("--version").stdout == f"hpcql {version('hpcql')}\n"
 
 
 def test_a_new_token_comes_with_a_block_that_holds_only_its_digest(tmp_path):
-    done = hpcql("token", "new", "--user", "dana", "--scope", "READ_ALL,write", "--name", 'the "portal"')
+    done = invoke("token", "new", "--user", "dana", "--scope", "READ_ALL,write", "--name", 'the "portal"')
     (token,) = re.findall(r"hpcql_\S{43}", done.stderr)
     (tmp_path / "hpcql.toml").write_text(done.stdout)
     (block,) = load_settings(tmp_path / "hpcql.toml").auth.tokens
@@ -49,14 +57,14 @@ def test_a_new_token_comes_with_a_block_that_holds_only_its_digest(tmp_path):
 
 
 def test_an_unknown_scope_makes_no_token():
-    done = hpcql("token", "new", "--scope", "root")
-    assert (done.returncode, done.stdout) == (2, "")
+    done = invoke("token", "new", "--scope", "root")
+    assert (done.exit_code, done.stdout) == (2, "")
     assert "read, read_all, write, admin" in done.stderr
 
 
 def test_the_schema_has_a_sites_custom_fields(tmp_path):
     (tmp_path / "site.toml").write_text('[custom_fields.grant]\ntype = "Int"\nfrom = { slurm = "Comment" }')
-    schema = build_schema(hpcql("schema", "--config", tmp_path / "site.toml").stdout)
+    schema = build_schema(invoke("schema", "--config", tmp_path / "site.toml").stdout)
     custom = schema.type_map[str(schema.type_map["Job"].fields["custom"].type).rstrip("!")]
     assert str(custom.fields["grant"].type) == "Int"
 
@@ -92,13 +100,42 @@ def test_serving_a_real_cluster_needs_only_a_login(testbed):
         assert gateway.metric("hpcql_commands_total", cluster="localhost", result="ok") >= 1
         assert gateway.metric("hpcql_connections", cluster="localhost") >= 1
         assert (gateway.folder / "state/hpcql/state.db").exists()
-        with gateway.subscribe("subscription { jobEvents { __typename } }") as events:
-            next(events)
-            gateway.process.terminate()
-            assert gateway.process.wait(30) == 0
+        gateway.process.terminate()
+        assert gateway.process.wait(30) == 0
         entries = [json.loads(line) for line in gateway.log_text().splitlines()]
         assert entries[-1]["message"] == "Stopped."
         assert gateway.token() not in gateway.log_text()
+
+
+def test_sigterm_lets_a_submission_finish_and_no_subscription_holds_it_up(testbed):
+    folder = testbed.run("mktemp", "-d")
+    gated = f"""#!/bin/sh
+        touch {folder}/begun
+        while [ -d {folder} ] && [ ! -e {folder}/go ]; do sleep 0.1; done
+        [ -d {folder} ] && exec sbatch "$@"
+    """
+    testbed.run("sh", "-c", f"cat >{folder}/sbatch; chmod +x {folder}/sbatch", stdin=gated.encode())
+    cluster = {"scheduler": "slurm", "ssh": testbed.ssh(), "commands": {"sbatch": f"{folder}/sbatch"}}
+    submit = (
+        """mutation ($script: String!) { submitJob(input: {cluster: "bed", script: $script}) { job { nativeId } } }"""
+    )
+    script = "#!/bin/sh\n#SBATCH --hold --job-name=in-flight\n"
+    try:
+        with ThreadPoolExecutor() as pool, serving({"clusters": {"bed": cluster}}) as gateway:
+            events = gateway.subscribe("subscription { jobEvents { __typename } }")
+            assert "errors" not in next(events)
+            submission = pool.submit(gateway.ask, submit, {"script": script})
+            wait_for(Path(folder, "begun").exists)
+            gateway.process.terminate()
+            assert all("errors" not in event for event in events)
+            assert gateway.process.poll() is None
+            Path(folder, "go").touch()
+            job_id = submission.result()["submitJob"]["job"]["nativeId"]
+            assert testbed.run("squeue", "-h", "-n", "in-flight", "-o", "%i") == job_id
+            assert gateway.process.wait(30) == 0
+    finally:
+        testbed.run("rm", "-r", folder)
+        testbed.run("scancel", "-n", "in-flight")
 
 
 def test_a_chosen_token_works_and_is_never_shown_and_a_cluster_that_is_down_leaves_the_gateway_ready():
@@ -134,7 +171,7 @@ def test_the_demo_serves_jobs_and_cleans_up(stop, tmp_path_factory):
     assert list(scratch.iterdir()) == []
 
 
-def test_the_settings_reference_is_up_to_date():
-    script = [sys.executable, "scripts/settings_reference.py", "--check"]
-    done = subprocess.run(script, cwd=ROOT, capture_output=True, text=True, timeout=90)
-    assert done.returncode == 0, done.stderr
+def test_the_settings_reference_is_up_to_date(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["settings_reference.py", "--check"])
+    runpy.run_path(str(ROOT / "scripts/settings_reference.py"), run_name="__main__")
+    assert "| `max_sockets` |" in (ROOT / "docs/settings.md").read_text()
