@@ -20,6 +20,8 @@ SHELL = ("/bin/sh", "-s")
 MARK = b"\036"
 INLINE_STDIN_BYTES = 8192
 """More is spooled to a file: bash reads its script from a pipe a byte at a time."""
+HELD_OUTPUT_BYTES = 16 << 20
+"""The most that a command which outlives its caller may print, since the cluster holds it in memory."""
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _EXPORTED = re.compile(rb"^(?:export|declare -x) ([A-Za-z_][A-Za-z0-9_]*)", re.MULTILINE)
@@ -48,11 +50,12 @@ hpcql_guard() {
 """
 
 # A command runs in the foreground, because one in the background would pass an ignored SIGINT on to its jobs.
-# One that outlives its caller writes through drains, so that a lost connection cannot send it SIGPIPE.
+# One that outlives its caller writes to `tail`, which takes all before it passes any on: a connection that is lost or
+# stalled can then neither send it SIGPIPE nor hold it up.
 _KEPT = r"""
 unset TMOUT
 hpcql_tool() (PATH=/usr/bin:/bin:$PATH; exec "$@")
-hpcql_drain() { hpcql_tool cat || hpcql_tool cat >/dev/null; }
+hpcql_drain() { hpcql_tool tail -c "$1" || hpcql_tool cat >/dev/null; }
 hpcql_begin() { hpcql_mark begin; read -r hpcql_seconds || exit; }
 hpcql_end() { exec 5<&-; unset -f hpcql_command; hpcql_mark "$1"; }
 hpcql_guarded() {
@@ -65,7 +68,7 @@ hpcql_guarded() {
 hpcql_outliving() {
   hpcql_begin
   { hpcql_code=$(
-    { { { hpcql_command 2>&1 >&4; echo "$?" >&6; } | hpcql_drain >&2; } 4>&1 | hpcql_drain >&3; } 6>&1
+    { { { hpcql_command 2>&1 >&4; echo "$?" >&6; } | hpcql_drain "$1" >&2; } 4>&1 | hpcql_drain "$1" >&3; } 6>&1
   ); } 3>&1
   hpcql_end "$hpcql_code"
 }
@@ -148,6 +151,10 @@ def is_spooled(command: Command) -> bool:
     return len(command.stdin) > INLINE_STDIN_BYTES
 
 
+def max_output_bytes(command: Command) -> int:
+    return min(command.max_output_bytes, HELD_OUTPUT_BYTES) if command.outlives_caller else command.max_output_bytes
+
+
 def check(command: Command) -> None:
     """Raises ValueError for what no command can be given."""
     if not command.argv or command.argv[0].startswith("-"):
@@ -167,7 +174,7 @@ def define(marker: str, command: Command, exported: Iterable[str]) -> bytes:
     else:
         feed, source = "", "</dev/null"
     body = f"{feed}({unset}{_exports(command.env)}exec {quote(command.argv)}) {source} 3>&- 4>&- 5<&- 6>&- 7<&-"
-    how = "hpcql_outliving" if command.outlives_caller else "hpcql_guarded"
+    how = f"hpcql_outliving {max_output_bytes(command) + 1}" if command.outlives_caller else "hpcql_guarded"
     return _encode(f"{{ hpcql_marker={marker}; hpcql_command() {{ {body}; }}; {how}; }}\n")
 
 

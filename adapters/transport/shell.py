@@ -159,13 +159,13 @@ class Shell:
     def _run(self, command: Command, seconds: float, stream: Stream | None) -> Reply:
         stdout: list[bytes] = []
         stderr: list[bytes] = []
-        size = 0
+        size, limit = 0, script.max_output_bytes(command)
 
         def take(sink: Stream, piece: bytes) -> None:
             nonlocal size
             size += len(piece)
-            if size > command.max_output_bytes:
-                message = f"A command on {self.link.host} printed over {command.max_output_bytes} bytes. Ask for less."
+            if size > limit:
+                message = f"A command on {self.link.host} printed over {limit} bytes. Ask for less."
                 raise TransportError(Problem(ProblemCode.LIMIT_EXCEEDED, message), may_have_run=True)
             sink(piece)
 

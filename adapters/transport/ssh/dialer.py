@@ -120,14 +120,16 @@ class SshDialer:
         """Every host's failure, under the step of the one that got furthest."""
         failures = [failure for host in self._hosts if (failure := self._failure(host, account))]
         furthest = max((failure.error for failure in failures), key=lambda error: list(Step).index(error.step))
-        is_refusal = furthest.step is Step.LOGIN and account != self._login
+        code = (
+            ProblemCode.FORBIDDEN if furthest.step is Step.LOGIN and account != self._login else furthest.problem.code
+        )
         wait = min(failure.retry_at for failure in failures) - time.monotonic()
         return ConnectError(
             furthest.step,
             "\n".join(dict.fromkeys(failure.error.problem.message for failure in failures)),
-            code=ProblemCode.FORBIDDEN if is_refusal else furthest.problem.code,
+            code=code,
             stderr=furthest.problem.stderr,
-            retry_after_seconds=max(1, math.ceil(wait)),
+            retry_after_seconds=None if code is ProblemCode.FORBIDDEN else max(1, math.ceil(wait)),
         )
 
 
