@@ -14,7 +14,7 @@ LONGEST_MESSAGE = 500
 Entry = dict[str, Any]
 
 # graphql-core quotes a whole input object when one of its fields is wrong, and that may hold a script or a secret.
-_QUOTED_INPUT = re.compile(r"(,? found:?|: |, but found) ?[{\[].*", re.DOTALL)
+_QUOTED_INPUT = re.compile(r"[.,;]?( (but )?found:?|:) [{\[].*", re.DOTALL | re.IGNORECASE)
 
 
 class RequestError(Exception):
@@ -66,7 +66,7 @@ def field_errors(errors: list[GraphQLError], request_id: str) -> list[Entry]:
 
 
 def _message(error: GraphQLError) -> str:
-    return _QUOTED_INPUT.sub(".", error.message)[:LONGEST_MESSAGE]
+    return _QUOTED_INPUT.sub("", error.message)[:LONGEST_MESSAGE]
 
 
 def _placed(error: GraphQLError, problem: Problem) -> Entry:

@@ -85,7 +85,7 @@ def _window(since: float | None, until: float | None, request: PageRequest, cont
 @strawberry.type(description="Who the token stands for.")
 class Viewer:
     user: str | None = plain(
-        "The Unix account that the viewer stands for.",
+        "The Unix account that the viewer stands for. For the start-up token, the first cluster's login account.",
         lambda viewer, context: next(
             (each.sight(viewer).user for each in context.fleet.clusters.values()), viewer.user
         ),
@@ -93,25 +93,26 @@ class Viewer:
     scopes: list[Scope] = plain("What the token allows.", lambda viewer, _: [s for s in Scope if s in viewer.scopes])
 
 
-def _clusters(_root: None, context: Context) -> object:
-    context.require(Scope.READ)
-    return list(context.fleet.clusters.values())
-
-
 @strawberry.type(description="Reads. None of them changes anything on a cluster.")
 class Query:
     viewer: Viewer = plain("Who is asking.", lambda _, context: context.viewer)
-    clusters: list[Cluster] = plain("All clusters, in the order of the settings.", _clusters)
+
+    @resolved("All clusters, in the order of the settings.", returns=list[Cluster])
+    async def clusters(self, info: Info) -> Any:
+        info.context.require(Scope.READ)
+        return await info.context.fleet.detected(info.context.fleet.clusters)
 
     @resolved("A job or a cluster, by its id.", returns=Node | None)
     async def node(self, info: Info, id: Annotated[strawberry.ID, about("A job's or a cluster's id.")]) -> Any:
         info.context.require(Scope.READ)
-        return await _find_one(info.context, id, None) if ":" in id else info.context.fleet.clusters.get(id)
+        if ":" in id:
+            return await _find_one(info.context, id, None)
+        return next(iter(await info.context.fleet.detected([id])), None)
 
     @resolved("One cluster. Null if there is none with this id.", returns=Cluster | None)
-    def cluster(self, info: Info, id: Annotated[strawberry.ID, about("The cluster's id.")]) -> Any:
+    async def cluster(self, info: Info, id: Annotated[strawberry.ID, about("The cluster's id.")]) -> Any:
         info.context.require(Scope.READ)
-        return info.context.fleet.clusters.get(id)
+        return next(iter(await info.context.fleet.detected([id])), None)
 
     @resolved(
         "One job, wherever it is in its life: the live queue, then accounting, then what the gateway itself "

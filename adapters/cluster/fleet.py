@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -22,6 +22,7 @@ from adapters.model.viewer import Viewer
 
 log = logging.getLogger(__name__)
 
+DETECTION_PATIENCE_SECONDS = 3
 RECOVERY_SECONDS = 30
 TIDY_EVERY = 10
 PRUNE_EVERY = 120
@@ -74,6 +75,14 @@ class Fleet:
         if cluster_id not in self.clusters:
             raise bad_input(field, f"`{field}` names no cluster. The clusters are: {', '.join(self.clusters)}.")
         return self.clusters[cluster_id]
+
+    async def detected(self, ids: Iterable[str]) -> list[Cluster]:
+        """Those of the clusters that exist, after a moment's wait for any whose scheduler is not yet known."""
+        clusters = [self.clusters[each] for each in ids if each in self.clusters]
+        if unknown := [each for each in clusters if each.kind is None]:
+            detections = [self._upkeep.start(each.view_as(each.login_account)) for each in unknown]
+            await asyncio.wait(detections, timeout=DETECTION_PATIENCE_SECONDS)
+        return clusters
 
     def chosen(self, wanted: Filter) -> list[Cluster]:
         for cluster_id in wanted.clusters or ():
