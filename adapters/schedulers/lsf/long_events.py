@@ -40,7 +40,7 @@ _OF_ONE_RUN = (
 
 _PAIR_END = re.compile(r">(?:, ?(?!<| )| ?(?=to ?Queue ?<))")
 _NEXT_VALUE = re.compile(r">, ?<")
-_WITH_HOLD = re.compile(r">,? ?with ?hold")
+_ON_HOLD = re.compile(r">,? ?(?:on|with) ?hold")
 _TASK = re.compile(r"^\[\d+\] ?")
 _START = re.compile(r"(?:dispatched|started)(?:to|on|\d+task)")
 _HOSTS = re.compile(r"(?:<[^<>]+> ?)+")
@@ -70,7 +70,7 @@ def read_event(fields: Fields, stamp: str, text: str) -> None:
     words = text.replace(" ", "").lower()
     if words.startswith("submittedfrom"):
         slots = _REQUESTED_SLOTS.search(words)
-        fields |= read_pairs(_WITH_HOLD.sub(">", text, count=1)) | fields
+        fields |= read_pairs(_ON_HOLD.sub(">", text, count=1)) | fields
         fields |= {"STAT": "PEND", "SUBMIT_TIME": stamp, "NREQ_SLOT": slots[1] if slots else "1"}
     elif _START.match(words):
         _start(fields, stamp, text)

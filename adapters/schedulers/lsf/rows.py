@@ -134,7 +134,7 @@ def _add_resources(job: Job, fields: Fields) -> None:
         job.cpus = count(get("NALLOC_SLOT", "")) or values.hosts(fields["EXEC_HOST"])[1]
         job.node_count = len(job.node_names)
     else:
-        job.cpus = count(get("NREQ_SLOT", "")) or count(get("MIN_REQ_PROC", ""))
+        job.cpus = count(get("NREQ_SLOT") or get("MIN_REQ_PROC") or get("NALLOC_SLOT", ""))
         job.node_count = _requested_hosts(job.cpus, requirement)
     if job.node_count is None:
         return

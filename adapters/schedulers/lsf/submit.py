@@ -32,6 +32,7 @@ _CONDITIONS = {
 _RIVALS = ({"-o", "-oo"}, {"-e", "-eo"}, {"-r", "-rn"}, {"-u", "-B", "-N"})
 # These keep bsub from returning until the job has run.
 _ATTACHED = re.compile(r"-(?:K|I[SX]?[ps]?)")
+_WITHOUT_VALUE = frozenset(("-ar", "-B", "-H", "-N", "-Ne", "-r", "-rn", "-ti", "-ul", "-x", "-XF", "-Zs"))
 _SUBMITTED = re.compile(r"Job <(\d{1,10})> is submitted to .*", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _REFUSED = re.compile(r"Job not submitted|^Usage: bsub|Illegal option", re.IGNORECASE | re.MULTILINE)
@@ -109,8 +110,10 @@ def _check_own_options(spec: JobSpec, directives: list[Option], native: list[Opt
         for flag, *values in options:
             if _ATTACHED.fullmatch(flag):
                 raise unsupported(f"With {flag}, bsub waits for the job. Leave it out, and follow the job.", field)
-            if len(values) > 1 and options is native:
-                raise bad_input(field, f"bsub would run the second value of {flag} as the job. Join the values.")
+            if len(values) > (flag not in _WITHOUT_VALUE) and options is native:
+                raise bad_input(
+                    field, f"{flag} has too many values, and bsub would run the last as the job. Remove it."
+                )
             drops_variables = flag == "-L" or (flag == "-env" and not "".join(values).strip().startswith("all"))
             if drops_variables and spec.environment:
                 raise unsupported(f"With {flag}, no variables reach the job. Leave it out.", "input.environment")
