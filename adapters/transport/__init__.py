@@ -39,4 +39,5 @@ def open_transport(
         extra_path = None
         dialer, login = open_dialer(ssh, act_as)
         limits = Limits(ssh.max_channels, ssh.max_connections_per_account, ssh.max_connections, ssh.idle_seconds)
-    return PooledTransport(login, dialer, Pool(dialer, limits, Preparation(setup, env, extra_path)), act_as, min_uid)
+    pool = Pool(dialer, limits, Preparation(setup, env, extra_path), login)
+    return PooledTransport(login, dialer, pool, act_as, min_uid)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -35,7 +35,9 @@ class Pool:
     """Connections and shells are made in the background: a caller takes whichever shell is free first, and one who
     gives up wastes no login."""
 
-    def __init__(self, dialer: Dialer, limits: Limits, preparation: Preparation) -> None:
+    def __init__(self, dialer: Dialer, limits: Limits, preparation: Preparation, resident: str) -> None:
+        """`resident` reads the queue for everyone, so it does not wait behind a crowd, and keeps its connection."""
+        self._resident = resident
         self._dialer = dialer
         self._limits = limits
         self._preparation = preparation
@@ -60,7 +62,7 @@ class Pool:
         turns = self._turns.setdefault(
             login, asyncio.Semaphore(self._limits.channels * self._limits.connections_per_account)
         )
-        async with turns, self._all_turns:
+        async with turns, nullcontext() if login == self._resident else self._all_turns:
             self._waiting[login] += 1
             try:
                 connection, shell = await self._acquire(login, account)
@@ -133,6 +135,9 @@ class Pool:
         if len(self._connections) + len(self._dialling) < self._limits.connections:
             return True
         spare = [each for each in self._connections if not each.is_busy and each.login not in self._waiting]
+        if self._limits.connections > 1:
+            residents = [each for each in self._connections if each.login == self._resident]
+            spare = [each for each in spare if each not in residents[:1]]
         if held or not spare:
             return False
         min(spare, key=lambda each: each.used_at).is_retired = True

@@ -75,7 +75,7 @@ hpcql_outliving() {
 hpcql_spool() {
   hpcql_mark begin
   hpcql_file=$(hpcql_tool mktemp "${TMPDIR:-/tmp}/hpcql.XXXXXXXX" || hpcql_tool mktemp "$HOME/.hpcql.XXXXXXXX") &&
-    command exec 4>"$hpcql_file" 5<"$hpcql_file" && hpcql_tool rm -f "$hpcql_file" &&
+    exec 4>"$hpcql_file" 5<"$hpcql_file" && hpcql_tool rm -f "$hpcql_file" &&
     hpcql_tool head -c "$1" >&4 || { hpcql_mark 1; hpcql_tool cat >/dev/null; exit; }
   exec 4>&-
   hpcql_mark 0
