@@ -55,7 +55,7 @@ class Cluster:
     @cached_property
     def _offers(self):
         found = self.ask("query($id: ID!) { cluster(id: $id) { capabilities submitOptions } }", id=self.id)
-        return {*found["capabilities"], *found["submitOptions"], "idempotencyKey", "tags"}
+        return {*found["capabilities"], *found["submitOptions"]}
 
     def needs(self, *names):
         """Skips the test unless the cluster has these capabilities and submit options."""

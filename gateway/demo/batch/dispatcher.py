@@ -27,16 +27,19 @@ class Dispatcher:
             limit = task.request.time_limit
             if limit and task.state is JobState.RUNNING and now >= (task.started_at or now) + limit:
                 batch.stop(task, JobOutcome.TIMED_OUT, batch.quirks.limit_signal)
+        too_large: set[tuple[int | None, ...]] = set()
         for job in list(batch.live.values()):
             batch.review(job)
+            request = job.request
+            size = request.node_count, request.cpus_per_node, request.gpus_per_node, request.memory_per_node
             for task in job.tasks:
-                if len(batch.processes) >= MAX_PROCESSES:
+                if len(batch.processes) >= MAX_PROCESSES or size in too_large:
                     break
                 if task.is_waiting and not batch.obstacle(task):
-                    nodes = self._make_room(task.request)
-                    if not nodes:
-                        break
-                    self._run(task, nodes)
+                    if nodes := self._make_room(request):
+                        self._run(task, nodes)
+                    else:
+                        too_large.add(size)
 
     def _make_room(self, request: Request) -> list[Node]:
         """Free nodes, or else nodes freed of made-up jobs: those never keep a real one waiting."""

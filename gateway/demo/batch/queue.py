@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from signal import SIGINT, SIGKILL, SIGTERM
 from typing import Any
 
 from adapters.model.job import JobOutcome, JobState, ReasonCode
@@ -86,6 +87,8 @@ class BatchQueue:
         self.stop(task, JobOutcome.CANCELLED, self.quirks.cancel_signal)
 
     def signal(self, task: Task, number: int) -> None:
+        if task.job.made_up and task.is_active and number in (SIGINT, SIGTERM, SIGKILL):
+            self.stop(task, JobOutcome.FAILED, number)
         self.processes.signal(task, number)
 
     def requeue(self, task: Task) -> None:
