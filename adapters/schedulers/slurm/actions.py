@@ -1,7 +1,7 @@
 """Cancels, holds, releases, requeues, signals and changes jobs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from adapters.model.command import Reply
 from adapters.model.job import STARTED, Job, JobState
@@ -9,6 +9,7 @@ from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input
 from adapters.model.spec import Action, JobAction, JobChanges, Target
 from adapters.schedulers.slurm.client import UNAVAILABLE, Client, failure
 from adapters.schedulers.slurm.sbatch import check_name
+from adapters.schedulers.slurm.signals import signal_tasks
 from adapters.schedulers.units import batches, round_up
 
 _ID = r"(?P<id>\d+(?:[_+][\d,:%\[\].-]+)?)"
@@ -32,9 +33,8 @@ async def act(slurm: Client, action: Action, targets: Sequence[Target]) -> dict[
         for job_id in _ids(action.kind, target):
             asked.setdefault(job_id, []).append(target.job)
     refusals: dict[str, Problem] = {}
-    for batch in batches(asked):
-        argv = _command(action, batch)
-        for job_id, problem in read_refusals(argv[0], await slurm(*argv)):
+    async for command, reply in _replies(slurm, action, list(asked)):
+        for job_id, problem in read_refusals(command, reply):
             if action.kind is JobAction.CANCEL and problem.code is ProblemCode.WRONG_STATE:
                 continue
             jobs = asked.get(job_id)
@@ -44,6 +44,15 @@ async def act(slurm: Client, action: Action, targets: Sequence[Target]) -> dict[
             for job in jobs or ():
                 refusals.setdefault(job.native_id, problem)
     return refusals
+
+
+async def _replies(slurm: Client, action: Action, job_ids: list[str]) -> AsyncIterator[tuple[str, Reply]]:
+    if action.kind is JobAction.SIGNAL and (tasks := [each for each in job_ids if "_" in each]):
+        job_ids = [each for each in job_ids if "_" not in each]
+        yield "scancel", await signal_tasks(slurm, _command(action, [])[1:], tasks)
+    for batch in batches(job_ids):
+        argv = _command(action, batch)
+        yield argv[0], await slurm(*argv)
 
 
 def read_refusals(command: str, reply: Reply) -> list[tuple[str, Problem]]:
@@ -78,9 +87,9 @@ def _ids(action: JobAction, target: Target) -> list[str]:
     if action is JobAction.REQUEUE and job.tasks is not None:
         return [task.native_id for task in job.tasks if task.state in STARTED]
     if action is JobAction.SIGNAL:
-        # Sent to `12_7` while other tasks wait, a signal arrives, is reported as failed, and is sent again (22.05).
         running = [each for each in job.tasks or (job,) if each.state is JobState.RUNNING]
-        return [each.alias or each.native_id.partition("+")[0] for each in running]
+        # scancel reports a heterogeneous job's part under its raw id.
+        return [each.native_id if each.array_id else each.alias or each.number for each in running]
     return [job.number if target.whole else job.native_id]
 
 

@@ -69,6 +69,12 @@ def _indices(spans: str) -> Indices:
     return Indices.from_ranges(ranges)
 
 
+def without_ghosts(jobs: list[Job]) -> list[Job]:
+    """After `scancel --user`, what was an array's waiting range can pass for a plain job with its number (22.05)."""
+    arrays = {job.array_id for job in jobs}
+    return [job for job in jobs if job.native_id not in arrays]
+
+
 def separate_tasks(jobs: list[Job]) -> list[Job]:
     """Takes out of each range the tasks that have rows of their own, and drops a range that is left empty."""
     own: dict[str, list[int]] = {job.number: [] for job in jobs if job.array_indices is not None}

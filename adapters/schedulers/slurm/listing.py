@@ -75,10 +75,8 @@ class QueueReader(RowReader):
         self.listing.jobs.append(job)
 
     def finish(self) -> Listing:
-        # After `scancel --user`, what was an array's waiting range passes for a plain job (22.05). sacct has it right.
         if self._has_unstarted_ends:
-            arrays = {job.array_id for job in self.listing.jobs}
-            self.listing.jobs = [job for job in self.listing.jobs if job.native_id not in arrays]
+            self.listing.jobs = ids.without_ghosts(self.listing.jobs)
         return super().finish()
 
 

@@ -51,6 +51,7 @@ LATER_COLUMNS: dict[Release, dict[str, str]] = {
 USER_NAME = re.compile(r"[^\s,=\"'\0-][^\s,=\"'\0]{0,255}")
 
 _STEP_PEAKS = ("MaxRSS", "MaxVMSize", "MaxDiskRead", "MaxDiskWrite")
+_MADE_UP = ("Name", "UserID", "GroupID", "QOS", "ReqMem", "NumCPUs", "NumNodes", "PriorityLong")
 _MAY_RUN_AGAIN = (JobOutcome.NODE_FAILED, JobOutcome.PREEMPTED)
 # Each id becomes a clause of one SQL query.
 _MOST_IDS = 2500
@@ -106,6 +107,9 @@ class AccountingReader(RowReader):
     def _build(self, entries: dict[str, str], steps: list[dict[str, str]]) -> Job:
         for key in _STEP_PEAKS if steps else ():
             entries[key] = max((step[key] for step in steps), key=lambda size: parse_size(size) or 0)
+        # Told of a job's end before its submission, slurmdbd makes up the rest for some seconds (22.05).
+        if entries["Name"] == "allocation" and not entries["Partition"]:
+            entries |= dict.fromkeys(_MADE_UP, "")
         # As in `CANCELLED by 1234`.
         word = entries["State"].partition(" ")[0]
         outcome = OUTCOMES.get(word)
@@ -152,10 +156,11 @@ def _set_run(job: Job, entries: dict[str, str], steps: list[dict[str, str]]) -> 
     job.elapsed_seconds = values.duration(entries["TimeUsed"])
     if job.outcome is None:
         return
-    status = entries["exit_code"]
-    if status == "0:0" and job.outcome is not JobOutcome.SUCCEEDED:
-        status = next((step["exit_code"] for step in steps if step["JobID"].endswith(".batch")), status)
-    values.set_exit(job, status)
+    values.set_exit(job, entries["exit_code"])
+    for step in steps:
+        # The signal with which Slurm stopped a job shows only on its script's step.
+        if step["JobID"].endswith(".batch") and job.exit_code is None and job.exit_signal is None:
+            job.exit_signal = values.exit_status(step["exit_code"])[1]
     if steps:
         job.cpu_seconds = values.duration(entries["TotalCPU"])
         job.peak_memory_bytes = max(map(_step_memory, steps)) or None
@@ -245,4 +250,4 @@ def stamp(moment: float) -> str:
 
 def _newest(jobs: list[Job]) -> list[Job]:
     newest = {job.native_id: job for job in sorted(jobs, key=lambda job: job.submitted_at or 0)}
-    return ids.separate_tasks(list(newest.values()))
+    return ids.separate_tasks(ids.without_ghosts(list(newest.values())))

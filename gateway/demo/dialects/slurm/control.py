@@ -38,6 +38,8 @@ def scancel(batch: BatchQueue, call: Call) -> Answer:
             exit_code = 210
         if why and (why == _DENIED or "--verbose" in options):
             lines.append(f"scancel: error: Kill job error on job id {each}: {why}\n")
+        if signal and tasks and "--verbose" in options:
+            lines.append(f"scancel: Signal {Signals[f'SIG{signal}'].value} to full job {each}\n")
         for task in tasks:
             if signal in (None, "KILL"):
                 if "_" in each and in_range(task) and task is not task.job.tasks[-1]:

@@ -143,7 +143,7 @@ def _gpus(batch: BatchQueue, options: Options) -> int:
         return 0
     match = re.fullmatch(r"gpu(?::([a-z]\w*))?(?::(\d{1,9}))?", gres)
     if match is None:
-        raise _RejectedError("Invalid generic resource (gres) specification")
+        raise RefusalError("sbatch: error: Invalid generic resource (gres) specification")
     if match[1] and all(node.gpu_type != match[1] for node in batch.site.nodes.values()):
         raise _RejectedError(_REFUSALS[Fault.NO_SUCH_NODES])
     return int(match[2] or 1)

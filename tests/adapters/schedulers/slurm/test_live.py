@@ -1,0 +1,241 @@
+"""Against the testbed's real Slurm."""
+
+import asyncio
+import json
+import secrets
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from adapters.cluster.arrays import parent_of
+from adapters.model.job import JobOutcome, JobState
+from adapters.model.problem import ProblemCode, ProblemError
+from adapters.model.spec import ArraySpec, Dependency, DependencyCondition, EmailSpec, JobAction, JobChanges, JobSpec
+from adapters.schedulers.slurm import squeue
+from adapters.schedulers.slurm.client import Client
+from tests.adapters.schedulers.slurm.live import connected
+
+
+@pytest.fixture
+async def live(testbed):
+    async with connected(testbed) as live:
+        yield live
+
+
+def runs(job):
+    return job.state is JobState.RUNNING
+
+
+def has_ended(job):
+    return job.outcome is not None
+
+
+def read(path):
+    return Path(path).read_text()
+
+
+async def appears(path, text):
+    async with asyncio.timeout(30):
+        while text not in await asyncio.to_thread(lambda: read(path) if Path(path).exists() else ""):
+            await asyncio.sleep(0.05)
+
+
+async def test_every_option_arrives_and_wins_over_the_script(live):
+    first = await live.start(hold=True)
+    start = int(time.time()) + 7200
+    directives = "#SBATCH -J mine -p batch -n 7 --mem-per-cpu=1G --gpus=1 --requeue --nice=3 --comment='a b'"
+    number = await live.start(
+        f"#!/bin/sh\n{directives}\ntrue\n",
+        name="c(4,2*7+6) '$x'",
+        queue="debug",
+        account="physics",
+        qos="normal",
+        time_limit_seconds=61,
+        node_count=1,
+        cpus_per_node=4,
+        tasks_per_node=2,
+        gpus_per_node=2,
+        gpu_type="a100",
+        memory_per_node_bytes=(300 << 20) - 1,
+        stdout_path="/tmp/o-%j",
+        stderr_path="/tmp/e",
+        hold=True,
+        rerunnable=False,
+        start_after=start,
+        dependencies=(Dependency(first, DependencyCondition.FAILED),),
+        email=EmailSpec(("alice@example.org",), on_start=True),
+        native_arguments=("--constraint", "avx2"),
+    )
+    expected = {
+        **{"Name": "c(4,2*7+6) '$x'", "Partition": "debug", "Account": "physics", "QOS": "normal", "TimeLimit": "2:00"},
+        **{"NumTasks": "2", "tres-alloc": "cpu=4,mem=300M,node=1,billing=4,gres/gpu=2", "WorkDir": live.folder},
+        **{"tres-per-node": "gres:gpu:a100:2", "STDOUT": "/tmp/o-%j", "STDERR": "/tmp/e", "Reason": "JobHeldUser"},
+        **{"Requeue": "0", "StartTime": str(start), "Dependency": f"afternotok:{first}(unfulfilled)"},
+        **{"Feature": "avx2", "Nice": "3", "Comment": "a b"},
+    }
+    assert live.report(number, *expected) == expected
+    assert "MailUser=alice@example.org MailType=BEGIN,END,FAIL" in live.testbed.run("scontrol", "show", "job", number)
+
+
+async def test_values_arrive_byte_for_byte_and_stay_out_of_accounting(live):
+    value = "s3cret, a=b\n\\n '\"$HOME é\n"
+    script = """#!/usr/bin/env python3
+#SBATCH --export=NONE --acctg-freq=1 -o out-%x-%7j
+import json, os, sys, time
+print(json.dumps([sys.argv[1:], os.environ["VALUE"]]))
+held = b"x" * 30_000_000
+while time.process_time() < 1.1: pass
+time.sleep(1)
+sys.exit(3)
+"""
+    number = await live.start(script, name="bytes", arguments=(value, ""), environment=(("VALUE", value),))
+    queued = await live.until(number, has_ended)
+    assert json.loads(read(live.slurm.expand_path(queued.stdout_pattern, queued))) == [[value, ""], value]
+    job = await live.until(number, has_ended, finished=True)
+    assert (job.outcome, job.exit_code, queued.exit_code) == (JobOutcome.FAILED, 3, 3)
+    assert job.cpu_seconds >= 1
+    assert job.peak_memory_bytes > 30_000_000
+    assert "s3cret" not in job.record.packed_values + queued.record.packed_values
+
+
+@pytest.mark.parametrize(
+    ("options", "field"), [({"queue": "no'such"}, "input.queue"), ({"reservation": "none"}, "input.reservation")]
+)
+async def test_a_refusal_names_the_option_in_both_modes(live, options, field):
+    answer = await live.submit(**options)
+    assert (answer.problem.code, answer.problem.field, answer.may_exist) == (ProblemCode.REJECTED, field, False)
+    plan = live.slurm.plan_submit(JobSpec(script="true", work_dir=live.folder, **options), "0" * 32)
+    assert (await live.slurm.test_submit(live.run, plan)).problem.field == field
+
+
+async def test_the_test_mode_gives_an_estimate_and_no_job(live):
+    marker, began = secrets.token_hex(16), time.time()
+    plan = live.slurm.plan_submit(JobSpec(script="true", work_dir=live.folder), marker)
+    assert (await live.slurm.test_submit(live.run, plan)).expected_start_at >= int(began)
+    assert await live.slurm.find_marked(live.run, marker, "alice", began) is None
+
+
+@pytest.mark.parametrize("directive", ["", "#SBATCH --comment=mine"])
+async def test_a_job_is_found_by_its_marker_at_once(live, directive):
+    marker, began = secrets.token_hex(16), time.time()
+    number = await live.start(f"#!/bin/sh\n{directive}\ntrue\n", marker=marker, hold=True)
+    await live.start(f"#!/bin/sh\n{directive}\ntrue\n", hold=True)
+    assert await live.slurm.find_marked(live.run, marker, "alice", began) == number
+    assert live.report(number, "Comment") == {"Comment": "mine" if directive else f"hpcql:{marker}"}
+
+
+async def test_a_job_cancelled_while_held_is_in_history(live):
+    began = time.time()
+    number = await live.start(hold=True)
+    assert await live.act(JobAction.CANCEL, (await live.rows(number))[number]) == {}
+    await live.until(number, lambda job: job.outcome and job.name, finished=True)
+    for owners in (["alice"], ["alice", "nosuchuser"]):
+        jobs = (await live.slurm.history(live.run, began, time.time(), owners)).jobs
+        assert [job.outcome for job in jobs if job.native_id == number] == [JobOutcome.CANCELLED]
+
+
+async def test_actions_answer_for_each_job(live):
+    number = await live.start(queue="closed", time_limit_seconds=600)
+    job = (await live.rows(number))[number]
+    unknown = structs.replace(job, number="60000000", native_id="60000000")
+    async with connected(live.testbed, "bob") as bob:
+        theirs = await bob.start(queue="closed")
+        other = (await live.rows(theirs))[theirs]
+        for kind in (JobAction.HOLD, JobAction.CANCEL):
+            refusals = await live.act(kind, unknown, other)
+            assert {key: each.code.value for key, each in refusals.items()} == {
+                "60000000": "NOT_FOUND",
+                theirs: "FORBIDDEN",
+            }
+    assert await live.act(JobAction.HOLD, job) == {}
+    assert (await live.rows(number))[number].state is JobState.HELD
+    assert await live.act(JobAction.RELEASE, job) == {}
+    changes = JobChanges(name="a b=c", account="physics", time_limit_seconds=120)
+    assert await live.act(JobAction.UPDATE, job, changes=changes) == {}
+    job = (await live.rows(number))[number]
+    assert (job.state, job.name, job.account, job.time_limit_seconds) == (JobState.QUEUED, "a b=c", "physics", 120)
+    assert (await live.act(JobAction.UPDATE, job, changes=JobChanges(queue="x")))[number].code is ProblemCode.REJECTED
+    assert await live.act(JobAction.CANCEL, job) == await live.act(JobAction.CANCEL, job) == {}
+
+
+async def test_an_array_is_signalled_and_requeued_by_its_running_tasks(live):
+    script = "#!/bin/sh\ntrap 'echo got' USR1\necho ready\nwhile :; do sleep 0.1; done\n"
+    number = await live.start(script, array=ArraySpec(1, 9, 2, max_running=1))
+    task = await live.until(f"{number}_1", runs)
+    output = live.slurm.expand_path(task.stdout_pattern, task)
+    await appears(output, "ready")
+    assert list(await live.rows(task.alias)) == [task.native_id]
+    parent = parent_of(None, list((await live.rows(number)).values()), None, all_known=False)
+    assert await live.act(JobAction.SIGNAL, parent, whole=True, signal="USR1") == {}
+    await appears(output, "got")
+    with pytest.raises(ProblemError) as raised:
+        await live.act(JobAction.SIGNAL, task, signal="SEGV")
+    assert raised.value.problem.field == "signal"
+
+    assert await live.act(JobAction.REQUEUE, parent, whole=True) == {}
+    assert (await live.until(task.native_id, lambda job: job.state is JobState.QUEUED)).restart_count == 1
+    assert await live.act(JobAction.CANCEL, parent, whole=True) == {}
+    await live.until(task.native_id, has_ended, finished=True)
+    assert list(await live.rows(task.alias, finished=True)) == [task.native_id]
+
+
+@pytest.mark.parametrize("release", [(22, 5), (23, 2)])
+async def test_a_held_task_is_not_lost_in_its_range(live, release):
+    """Without --array-unique, this squeue folds tasks as later ones always do."""
+    number = await live.start(queue="closed", array=ArraySpec(1, 5))
+    live.testbed.run("scontrol", "hold", f"{number}_3")
+    jobs = (await squeue.find_jobs(Client(live.run, None, release), [number])).jobs
+    found = {tuple(job.array_indices or [job.array_index]): job.state for job in jobs}
+    assert found == {(1, 2, 4, 5): JobState.QUEUED, (3,): JobState.HELD}
+
+    (alias,) = (job.alias for job in jobs if job.alias)
+    live.testbed.run("scontrol", "hold", number)
+    jobs = (await squeue.find_jobs(Client(live.run, None, release), [number, alias])).jobs
+    assert {(job.alias, len(job.array_indices or [0])) for job in jobs} == {(None, 4), (alias, 1)}
+
+
+async def test_a_heterogeneous_job_is_cancelled_whole(live):
+    number = await live.start("#!/bin/sh\n#SBATCH hetjob\n#SBATCH -p closed\ntrue\n", queue="closed")
+    first, second = (await live.rows(number))[f"{number}+0"], (await live.rows(number))[f"{number}+1"]
+    assert second.native_id in await live.rows(second.alias)
+    assert (await live.act(JobAction.CANCEL, second))[second.native_id].code is ProblemCode.REJECTED
+    assert await live.act(JobAction.CANCEL, first, whole=True) == {}
+    assert [job.outcome for job in (await live.rows(number)).values()] == [JobOutcome.CANCELLED] * 2
+
+
+async def test_a_profiles_variables_change_nothing_and_a_named_cluster_works(testbed):
+    setup = "export SQUEUE_USERS=bob SQUEUE_FORMAT=%i SBATCH_PARTITION=nope SLURM_TIME_FORMAT=relative TZ=Asia/Tokyo"
+    async with connected(testbed, setup=setup, slurm={"cluster": "testbed"}) as live:
+        number = await live.start(hold=True)
+        (job,) = (job for job in (await live.slurm.list_jobs(live.run)).jobs if job.number == number)
+        assert job.submitted_at == pytest.approx(time.time(), abs=120)
+        assert await live.rows("60000000") == await live.rows("60000000", finished=True) == {}
+        assert await live.act(JobAction.CANCEL, job) == {}
+
+
+async def test_the_inventory(live):
+    slurm, run = live.slurm, live.run
+    assert await slurm.detect(run)
+    assert [queue.name for queue in await slurm.queues(run)] == ["batch", "debug", "closed"]
+    assert [(node.name, node.cpus, node.gpus) for node in await slurm.compute_nodes(run)] == [("node01", 8, 2)]
+    assert [(each.name, each.qos) for each in await slurm.accounts(run, "bob")] == [
+        ("chemistry", ("normal",)),
+        ("physics", ("normal",)),
+    ]
+
+
+@pytest.mark.parametrize(("setting", "finished"), [("SlurmctldPort", False), ("AccountingStoragePort", True)])
+async def test_a_server_that_does_not_answer_is_an_error_and_not_an_unknown_job(live, setting, finished):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        conf = Path(live.folder, "slurm.conf")
+        lines = [read(live.testbed.env["SLURM_CONF"]), f"{setting}={closed.getsockname()[1]}", "MessageTimeout=1\n"]
+        await asyncio.to_thread(conf.write_text, "\n".join(lines))
+        live.run = replace(live.run, settings=live.run.settings.model_copy(update={"env": {"SLURM_CONF": str(conf)}}))
+        with pytest.raises(ProblemError) as raised:
+            await live.rows("1", finished=finished)
+    assert raised.value.problem.code is ProblemCode.SCHEDULER_UNAVAILABLE

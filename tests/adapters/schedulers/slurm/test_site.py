@@ -1,0 +1,112 @@
+import re
+
+import pytest
+
+from adapters.model.command import Reply
+from adapters.model.inventory import NodeState
+from adapters.model.problem import ProblemError
+from adapters.schedulers.protocol import Capability
+from adapters.schedulers.slurm import Slurm
+from adapters.schedulers.slurm.client import SlurmOptions
+from adapters.schedulers.slurm.inventory import read_accounts, read_nodes, read_queues
+from tests.adapters.schedulers.slurm.replay import Replay, recorded
+
+
+async def probe(account, *more, **settings):
+    config = recorded("config").decode()
+    for key, value in settings.items():
+        config, count = re.subn(rf"(?m)^({key} += ).*", rf"\g<1>{value}", config)
+        assert count == 1
+    return await Slurm(SlurmOptions()).probe(Replay(config.encode(), b"slurm 22.05.8\n", *more), account)
+
+
+async def test_a_site_with_accounting_can_do_everything():
+    site = await probe("alice")
+    assert (site.version, site.capabilities, site.hides_other_jobs) == ("22.05.8", frozenset(Capability), False)
+
+
+@pytest.mark.parametrize("storage", ["accounting_storage/none", "(null)"])
+async def test_accounting_that_is_off_is_a_missing_capability(storage):
+    site = await probe("alice", AccountingStorageType=storage)
+    assert frozenset(Capability) - site.capabilities == {Capability.HISTORY, Capability.ACCOUNTS}
+
+
+@pytest.mark.parametrize(
+    ("account", "level", "hides"),
+    [
+        ("alice", b"None\n", True),
+        ("alice", b"Operator\n", False),
+        ("alice", b"Administrator\n", False),
+        ("root", b"", False),
+    ],
+)
+async def test_private_jobs_are_hidden_from_all_but_the_staff(account, level, hides):
+    assert (await probe(account, level, PrivateData="accounts,jobs")).hides_other_jobs is hides
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"), [(Reply(0, b"slurm 26.05.3\n"), True), (Reply(0, b"a look-alike 1.0\n"), False)]
+)
+async def test_detection_believes_only_slurms_own_words(reply, expected):
+    assert await Slurm(SlurmOptions()).detect(Replay(reply)) is expected
+
+
+def test_partitions_say_what_they_take_and_start():
+    queues = read_queues(recorded("partitions").decode())
+    assert [(q.name, q.is_default, q.accepts_jobs, q.starts_jobs, q.max_time_seconds) for q in queues] == [
+        ("batch", True, True, True, 172800),
+        ("debug", False, True, True, 1800),
+        ("closed", False, True, False, None),
+    ]
+    assert queues[2].time_unlimited
+
+
+def test_a_node_has_its_size_and_load():
+    (node,) = read_nodes(recorded("nodes").decode())
+    assert (node.state, node.cpus, node.cpus_in_use, node.gpus, node.gpus_in_use) == (NodeState.PARTLY_USED, 8, 1, 2, 0)
+    assert (node.memory_bytes, node.features) == (16000 << 20, ("avx2", "big"))
+
+
+def test_a_nodes_attributes_name_nobody():
+    text = recorded("nodes-drained").decode().replace("Owner=N/A", "Owner=bob(1002)").replace("a test", "State=IDLE")
+    assert "root@" in text
+    (node,) = read_nodes(text)
+    assert node.state in (NodeState.DRAINING, NodeState.DOWN)
+    assert not re.search("root|bob", str(node.attributes))
+
+
+@pytest.mark.parametrize(
+    ("word", "state"),
+    [
+        ("ALLOCATED", "FULL"),
+        ("MIXED+DRAIN", "DRAINING"),
+        ("IDLE*", "DOWN"),
+        ("IDLE+POWERED_DOWN", "IDLE"),
+        ("NEW", "UNKNOWN"),
+    ],
+)
+def test_node_states(word, state):
+    assert read_nodes(f"NodeName=n State={word}")[0].state is NodeState(state)
+
+
+def test_nodes_of_slurm_26_05(public_samples):
+    nodes = {
+        node.name: node for node in read_nodes((public_samples / "slurm/scontrol-show-nodes-o-26.05.txt").read_text())
+    }
+    first = nodes["na1"]
+    assert (len(nodes), first.state, first.cpus, first.cpus_in_use) == (20, NodeState.PARTLY_USED, 32, 8)
+    assert dict(first.attributes)["OS"].endswith("UTC 2026")
+    assert nodes["nb9"].gpus == 4
+
+
+def test_what_is_no_list_of_nodes_is_unreadable():
+    assert read_nodes("No nodes in the system\n") == []
+    with pytest.raises(ProblemError):
+        read_nodes("<html>")
+
+
+def test_an_account_comes_once_with_all_its_qos():
+    assert [(each.name, each.qos) for each in read_accounts("b|\na|low\na|high,low\n")] == [
+        ("a", ("low", "high")),
+        ("b", None),
+    ]
