@@ -148,9 +148,11 @@ async def _carry_out(cluster: Cluster, view: View, account: str, action: Action,
             for case in cases:
                 case.conclude(failure)
             return
-    if failure is None:
-        taken = [case for case in cases if case.before.native_id not in refusals]
-        await view.tracker.remember(_marks(view, action.kind, taken, acted_at))
+    taken = [] if failure else [case for case in cases if case.before.native_id not in refusals]
+    if action.kind is JobAction.CANCEL:
+        await _remember_cancels(view, taken, acted_at)
+    elif action.kind is JobAction.REQUEUE:
+        await _void_cancels(view, taken)
     await cluster.touch(numbers)
 
     for pause in PAUSES_BEFORE_READING_SECONDS:
@@ -178,6 +180,7 @@ async def _carry_out(cluster: Cluster, view: View, account: str, action: Action,
         if not (cases := unsettled):
             return
         await cluster.touch({case.before.number for case in cases})
+    await _void_cancels(view, cases if action.kind is JobAction.CANCEL else ())
 
 
 def _names_all(case: _Case) -> bool:
@@ -185,30 +188,33 @@ def _names_all(case: _Case) -> bool:
     return len(case.family.rows) == 1 or case.ref.text != case.before.native_id
 
 
-def _marks(view: View, kind: JobAction, cases: Sequence[_Case], at: float) -> list[Memory]:
+async def _remember_cancels(view: View, cases: Sequence[_Case], at: float) -> None:
     """Accounting may never hear of a cancel, or may record it as a failure."""
-    memories: dict[str, Memory] = {}
-    rows: dict[str, list[Job]] = {}
+    families = {case.family.number: case.family for case in cases}
+    rows: dict[str, list[Job]] = {number: [] for number in families}
     for case in cases:
-        number = case.before.number
-        if kind is JobAction.CANCEL or (kind is JobAction.REQUEUE and case.family.memory):
-            if number not in memories:
-                memories[number] = view.tracker.memory_of(case.family)
-            named = case.family.leaves if case.ref.index is None and _names_all(case) else (case.before,)
-            rows.setdefault(number, []).extend(row for row in named if row.state is not JobState.FINISHED)
-    if kind is JobAction.REQUEUE:
-        marked = [structs.replace(memory, cancels=(), requeued_at=at) for memory in memories.values()]
-    else:
-        marked = [structs.replace(each, cancels=(*each.cancels, _cancel(rows[n], at))) for n, each in memories.items()]
-    for memory in marked:
+        named = case.family.leaves if case.ref.index is None and _names_all(case) else (case.before,)
+        rows[case.family.number] += [row for row in named if row.state is not JobState.FINISHED]
+    memories = []
+    for number, family in families.items():
+        whole = tuple(row.native_id for row in rows[number] if row.array_id is None or row.is_parent)
+        cancel = Cancel(at, whole, indices_of(row for row in rows[number] if not row.is_parent))
+        memory = view.tracker.memory_of(family)
+        memories.append(structs.replace(memory, cancels=(*memory.cancels, cancel)))
+    await _remember(view, memories)
+
+
+async def _void_cancels(view: View, cases: Sequence[_Case]) -> None:
+    known = (view.tracker.known(number) for number in {case.family.number for case in cases})
+    memories = [family.memory for family in known if family and family.memory and family.memory.cancels]
+    await _remember(view, [structs.replace(each, cancels=(), cancels_void_until=time.time()) for each in memories])
+
+
+async def _remember(view: View, memories: Sequence[Memory]) -> None:
+    for memory in memories:
         if known := view.tracker.known(memory.number):
             known.memory = memory
-    return marked
-
-
-def _cancel(rows: Sequence[Job], at: float) -> Cancel:
-    whole = tuple(row.native_id for row in rows if row.array_id is None or row.is_parent)
-    return Cancel(at, whole, indices_of(row for row in rows if not row.is_parent))
+    await view.tracker.remember(memories)
 
 
 def _is_over(row: Job) -> bool:

@@ -44,6 +44,8 @@ class Evidence:
         self.number = number
         self._queue = queue
         self._reading = reading
+        self._later = known if known and known.rows and not queue and known.read_from > reading.started_at else None
+        """A read that overtook this one, and had the job."""
         earlier = known.memory if known else None
         self._memory = earlier.merged(memory) if earlier and memory else memory or earlier
         self._known: Sequence[Job] = known.leaves if known else ()
@@ -92,6 +94,8 @@ class Evidence:
 
     def weigh(self, accounting: Sequence[Job] | None) -> Family:
         """`accounting` is None where it was not read."""
+        if self._later:
+            return self._later
         reading = self._reading
         was_read = accounting is not None or not reading.keeps_history
         recorded = [row for row in accounting or () if not _is_from_before(row, self._queue or self._known)]

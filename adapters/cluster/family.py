@@ -22,6 +22,11 @@ class Family(Struct, gc=False):
     memory: Memory | None = None
 
     @property
+    def as_of(self) -> float:
+        """Of two families, the one with the later value knows better."""
+        return self.read_from or self.observed_at
+
+    @property
     def is_array(self) -> bool:
         return bool(self.rows) and self.rows[0].tasks is not None
 

@@ -48,7 +48,8 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     observed_at: float
     origin: Origin | None = None
     cancels: tuple[Cancel, ...] = ()
-    requeued_at: float = 0
+    cancels_void_until: float = 0
+    """Earlier cancels no longer count: the job was requeued, or they turned out to have no effect."""
 
     @property
     def is_open(self) -> bool:
@@ -62,12 +63,12 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Joins two writers' versions, in either order, losing nothing of either."""
         if self.since != other.since:
             return self if self.since > other.since else other
-        requeued_at = max(self.requeued_at, other.requeued_at)
+        void_until = max(self.cancels_void_until, other.cancels_void_until)
         cancels = sorted({*self.cancels, *other.cancels}, key=lambda cancel: cancel.at)
         return structs.replace(
             self if self.observed_at > other.observed_at else other,
-            cancels=tuple(cancel for cancel in cancels if cancel.at > requeued_at),
-            requeued_at=requeued_at,
+            cancels=tuple(cancel for cancel in cancels if cancel.at > void_until),
+            cancels_void_until=void_until,
         )
 
 

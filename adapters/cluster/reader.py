@@ -75,7 +75,7 @@ class Reader:
         families, rows = await self.tracker.list_all(not_before)
         began = rows.started_at
         self._touched = {number: at for number, at in self._touched.items() if at >= began}
-        self._patches = {number: each for number, each in self._patches.items() if each.observed_at >= began}
+        self._patches = {number: each for number, each in self._patches.items() if each.as_of >= began}
         self._snapshot = None
         return Timed(Snapshot(families, rows.observed_at, rows.problem), began, rows.observed_at)
 

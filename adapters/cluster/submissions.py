@@ -111,7 +111,7 @@ class Submissions:
         record = None
         try:
             while True:
-                record = await self._store.submission(viewer.identity, request.key)
+                record = stored = await self._store.submission(viewer.identity, request.key)
                 if record and record.status is not SubmitStatus.NOT_SUBMITTED:
                     is_same = record.fingerprint == request.fingerprint
                     record = await self._confirm(record, may_void=not is_same)
@@ -120,7 +120,9 @@ class Submissions:
                         return Answer(SubmitStatus.NOT_SUBMITTED, request.key, job=job, problem=_CONFLICT)
                     if record.status is SubmitStatus.ACCEPTED:
                         return await self._answer(viewer, record, replayed=True)
-                if answer := await self._try(viewer, request, record):
+                    if record.status is SubmitStatus.NOT_SUBMITTED:
+                        stored = record
+                if answer := await self._try(viewer, request, stored):
                     return answer
         except ProblemError as error:
             is_open = record is not None and record.status is SubmitStatus.UNCONFIRMED

@@ -72,7 +72,7 @@ class Tracker:
         self.recent: OrderedDict[str, Family] = OrderedDict()
         """Families that were looked up, or that finished and left the listing."""
         self.accounting_turns = accounting
-        self._queue: Batcher[JobRef, Rows] = Batcher(self._read_queue, tasks, MAX_IDS)
+        self._queue: Batcher[JobRef, tuple[Rows, dict[str, Memory]]] = Batcher(self._read_queue, tasks, MAX_IDS)
         self._accounting: Batcher[JobRef, Rows] = Batcher(self._read_accounting, tasks, MAX_IDS)
 
     @property
@@ -96,12 +96,12 @@ class Tracker:
 
     def known(self, number: str) -> Family | None:
         listed, recent = self.listed.get(number), self.recent.get(number)
-        return recent if recent and (listed is None or recent.observed_at >= listed.observed_at) else listed
+        return recent if recent and (listed is None or recent.as_of >= listed.as_of) else listed
 
     def keep(self, families: Iterable[Family]) -> None:
         for family in families:
             kept = self.recent.pop(family.number, None)
-            self.recent[family.number] = kept if kept and kept.read_from > family.read_from > 0 else family
+            self.recent[family.number] = kept if kept and kept.as_of > family.as_of else family
         while len(self.recent) > RECENT_FAMILIES:
             self.recent.popitem(last=False)
 
@@ -122,8 +122,12 @@ class Tracker:
             log.warning("%s: %d records could not be read: jobs %s", self.cluster, len(unreadable), unreadable[:20])
         return Rows(grouped, frozenset(unreadable), len(unreadable), listing.started_at, listing.observed_at)
 
-    async def _read_queue(self, refs: list[JobRef]) -> Rows:
-        return await self.rows(await timed(self.logged(self.scheduler.find_jobs(self.run, refs))))
+    async def _read_queue(self, refs: list[JobRef]) -> tuple[Rows, dict[str, Memory]]:
+        listing, memories = await asyncio.gather(
+            timed(self.logged(self.scheduler.find_jobs(self.run, refs))),
+            self.recalled(self.store.recall(self.cluster, {ref.number for ref in refs})),
+        )
+        return await self.rows(listing), memories
 
     async def _read_accounting(self, refs: list[JobRef]) -> Rows:
         return await self.read_accounting(lambda: self.scheduler.find_finished(self.run, refs))
@@ -156,9 +160,7 @@ class Tracker:
         """Each number's family, read now; and the rows that unknown numbers are aliases of."""
         site = await self.ready()
         numbers = {ref.number: ref for ref in refs}
-        queue, memories = await asyncio.gather(
-            self._queue.ask(numbers.values()), self.recalled(self.store.recall(self.cluster, numbers))
-        )
+        queue, memories = await self._queue.ask(numbers.values())
         reading = self.reading(site, queue)
         cases = await computed(
             len(numbers),

@@ -126,7 +126,8 @@ class Watcher:
                 await asyncio.sleep(SHORTEST_POLL_SECONDS)
                 # A mutation through this gateway wakes it early, and costs no new listing.
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(reader.patched.wait(), max(wait - SHORTEST_POLL_SECONDS, 0))
+                    async with asyncio.timeout(wait - SHORTEST_POLL_SECONDS):
+                        await reader.patched.wait()
         except Exception:
             self._publish(Round([], None, Problem(ProblemCode.INTERNAL, "Watching failed. Subscribe again."), True))
             raise

@@ -76,6 +76,8 @@ class Documents:
             if "contains more than" in error.message:
                 message = f"A document has at most {most:,} tokens (limits.max_tokens). Pass long lists as variables."
                 raise _refusal(message) from None
+            if "nested too deeply" in error.message:
+                raise RecursionError from None
             raise RequestError.invalid([error]) from None
         shape = _Shape(document, self._limits)
         if errors := validate(self._schema, document, max_errors=20):

@@ -1,0 +1,102 @@
+"""Planned execution gives what the stock executor gives."""
+
+import json
+import random
+from inspect import isawaitable
+from unittest.mock import patch
+
+from graphql import Executor, execute, get_named_type, is_abstract_type, is_leaf_type
+
+from adapters.model.job import ReasonCode
+from adapters.schedulers.reasons import reason
+from schema.context import Context
+from schema.errors import field_errors
+from schema.limits import QueryLimits
+from tests.stage import COLLEAGUE, OWNER, job, staged
+
+JOBS = [
+    job(1, "RUNNING", name='"; import os', cpus=4, node_names=("n1", "n2"), record={"Partition": "p", "NumCPUs": "4"}),
+    job(2, owner="carol", reason=reason(ReasonCode.PRIORITY, "Priority"), depends_on=("1",), name_is_private=True),
+    job(3, cpus=2**31, memory_bytes=2**60, expected_start_at=1e18, record={"NumCPUs": "many"}),
+    job(4, node_names=("n1", None), tags=None),
+    job("5_1", "RUNNING"),
+    job("5_{}", indices=range(2, 4)),
+]
+ROOTS = {
+    "jobs": ["first: 9", "arrays: EXPANDED", 'filter: {owners: ["carol"]}'],
+    "job": [f'id: "a:{each}"' for each in (1, 2, 3, 4, 5, "5_2", 9, "x")],
+    "node": ['id: "a:1"', 'id: "a"', 'id: "a:3"'],
+    "lookupJobs": ['ids: ["a:1", "a:3", "a:9", "x"]'],
+}
+LEFT_OUT = {"output", "status", "groups"}
+DIRECTIVES = ["", "", "", "", "@skip(if: $on)", "@include(if: $on)", "@include(if: false)"]
+
+
+class Writer:
+    def __init__(self, schema, seed):
+        self.schema, self.random, self.fragments, self.aliases = schema, random.Random(seed), [], 0
+
+    def query(self):
+        root = self.random.choice(list(ROOTS))
+        kind = get_named_type(self.schema.query_type.fields[root].type)
+        selection = self.selection(kind, 4)
+        head = f"query($on: Boolean!) {{ __typename @skip(if: $on) {root}({self.random.choice(ROOTS[root])})"
+        return f"{head} {selection} }} {' '.join(self.fragments)}"
+
+    def selection(self, kind, depth):
+        entries = [self.entry(kind, depth) for _ in range(self.random.randint(1, 5))]
+        return "{ " + " ".join(entries) + " }"
+
+    def entry(self, kind, depth):
+        pick, directive = self.random, self.random.choice(DIRECTIVES)
+        if depth and (is_abstract_type(kind) or pick.random() < 0.15):
+            on = pick.choice(self.schema.get_possible_types(kind)[:2]) if is_abstract_type(kind) else kind
+            inner = self.selection(on, depth - 1)
+            if pick.random() < 0.5:
+                return f"... on {on.name} {directive} {inner}"
+            self.fragments.append(f"fragment F{len(self.fragments)} on {on.name} {inner}")
+            return f"...F{len(self.fragments) - 1} {directive}"
+        fields = {name: get_named_type(each.type) for name, each in getattr(kind, "fields", {}).items()}
+        leaves = [name for name in fields if is_leaf_type(fields[name])]
+        branches = [name for name in fields if name not in leaves and name not in LEFT_OUT]
+        name = pick.choice(branches if depth and branches and pick.random() < 0.4 else [*leaves, "__typename"])
+        self.aliases += 1
+        alias = f"source{self.aliases}: " if pick.random() < 0.3 else ""
+        return f"{alias}{name} {directive} {self.selection(fields[name], depth - 1) if name in branches else ''}"
+
+
+def settled(response):
+    """Concurrent resolvers fail in any order."""
+    return json.dumps(response["data"]), sorted(json.dumps(error) for error in response.get("errors", []))
+
+
+async def test_planned_and_stock_execution_agree_on_generated_queries(tmp_path):
+    async with staged(tmp_path, cache_seconds=600, min_refresh_seconds=600) as stage:
+        stage.scene.queue = JOBS
+        await stage.listed()
+        await stage.job(5, "array { counts { count } }")
+        with_errors = 0
+        for seed in range(150):
+            query = Writer(stage.service.schema, seed).query()
+            for on, viewer in ((True, OWNER), (False, COLLEAGUE)):
+                planned = await stage.post(query, viewer, on=on)
+                context = Context(stage.fleet, viewer, QueryLimits(), "r1")
+                document = stage.service.prepare(query, None).document
+                result = execute(stage.service.schema, document, None, context, {"on": on})
+                result = await result if isawaitable(result) else result
+                stock = {"data": result.data, "errors": field_errors(result.errors or [], "r1")}
+                assert settled(planned) == settled(stock), query
+                with_errors += bool(result.errors)
+        assert 15 < with_errors < 150
+
+
+async def test_plain_fields_of_a_list_never_reach_the_stock_executor(tmp_path):
+    async with staged(tmp_path) as stage:
+        stage.scene.queue = JOBS[:2]
+        query = (
+            "{ jobs { totalCount nodes { id state array { taskCount } native { ... on SlurmJob { partition } } } } }"
+        )
+        with patch.object(Executor, "execute_field", autospec=True, side_effect=Executor.execute_field) as stock:
+            page = await stage.ask(query)
+    assert [row["native"] for row in page["nodes"]] == [{"partition": None}, {"partition": "p"}]
+    assert stock.call_count == 1
