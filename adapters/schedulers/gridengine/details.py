@@ -58,7 +58,7 @@ class Details(Struct, frozen=True, gc=False):
 
 
 class DetailsReader:
-    """`feed` it stdout, then call `finish`.
+    """`feed` it stdout, then call `finish`, for each command.
 
     Jobs are cut apart at their first tag, since what wraps them differs by version and nests in itself.
     """
@@ -91,6 +91,7 @@ class DetailsReader:
         if not answered and is_unavailable(reply.error_text + self._head.decode(errors="replace")):
             raise ProblemError(unavailable("qstat", reply))
         self.is_complete &= answered
+        self._pending, self._head, self._ended = bytearray(), b"", False
         return self
 
     def _take(self, text: bytes) -> None:

@@ -9,8 +9,9 @@ from msgspec import structs
 
 from adapters.model.job import JobState, Listing
 from adapters.schedulers.gridengine.accounting import AccountingReader
+from adapters.schedulers.gridengine.kept import RECENT_SECONDS
 from adapters.schedulers.gridengine.options import GridEngineOptions
-from adapters.schedulers.gridengine.queue import RECENT_SECONDS, QueueReader
+from adapters.schedulers.gridengine.queue import QueueReader
 from adapters.schedulers.protocol import Run
 
 _MOST_NUMBERS_ASKED_SINGLY = 3

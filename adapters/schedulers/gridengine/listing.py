@@ -108,7 +108,7 @@ class ListReader:
             fields.get("JB_owner"),
             record,
             hash(tuple([entry for entry in entries if entry[0] not in _DRIFTING])),
-            is_parallel="granted_pe" in fields,
+            is_parallel=fields.get("granted_pe", "1") != "1",
             has_predecessors="predecessor_jobs" in fields or "ad_predecessor_jobs" in fields,
         )
 

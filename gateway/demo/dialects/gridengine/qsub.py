@@ -60,7 +60,7 @@ def _request(batch: BatchQueue, call: Call, options: Options, script: bytes) -> 
     awaited = [int(each) for ids in options.all("-hold_jid") for each in ids.split(",") if each.isdecimal()]
     throttle = options.get("-tc") or ""
     own = {"context": _pairs(options, "-ac"), "merged": _is_yes(options.get("-j")), "any_queue": "-q" not in options}
-    fields = {"name": "STDIN", "queue": site.default_queue.name, "own": own} | changes(site, options, cpus, own)
+    fields: dict[str, Any] = {"name": "STDIN", "queue": site.default_queue.name, **changes(site, options, cpus, own)}
     request = Request(
         owner=site.user,
         work_dir=posixpath.join(call.cwd, folder),

@@ -159,6 +159,36 @@ async def test_old_details_are_fetched_again_since_qalter_may_have_changed_them(
     assert by_id(await scheduler.list_jobs(run))["9"].account == "grant8"
 
 
+async def test_details_that_outlast_the_deadline_are_not_fetched_again():
+    scheduler, run = adapter(), Replay()
+
+    async def slow(*argv, stream=None):
+        if "-j" not in argv:
+            return await run(*argv, stream=stream)
+        stream(recorded("qstat-j.xml").partition(b"<JB_job_number>17<")[0])
+        raise ProblemError(Reply(0).problem(ProblemCode.TIMEOUT, "too slow"))
+
+    with pytest.raises(ProblemError):
+        await scheduler.list_jobs(slow)
+    assert by_id(await scheduler.list_jobs(run))["9"].account == "grant7"
+    assert detail_commands(run) == ["16,17,18"]
+
+
+async def test_details_read_before_an_action_are_not_kept_after_it():
+    scheduler, run = adapter(), Replay({"qhold": b"modified hold of job 11\n"})
+    (job,) = (await scheduler.find_jobs(Replay(), refs(11))).jobs
+
+    async def overtaken(*argv, stream=None):
+        reply = await run(*argv, stream=stream)
+        if "-j" in argv and stream:
+            await scheduler.act(run, Action(JobAction.HOLD), [Target(job, whole=True)])
+        return reply
+
+    await scheduler.list_jobs(overtaken)
+    await scheduler.list_jobs(run)
+    assert detail_commands(run)[1:] == ["11"]
+
+
 async def test_ten_thousand_jobs_cost_two_commands():
     scheduler, run = adapter(), Replay({LIST: many_jobs(10_000)})
     assert len((await scheduler.list_jobs(run)).jobs) == 10_000
