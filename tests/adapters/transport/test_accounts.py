@@ -73,9 +73,9 @@ async def test_sudo_acts_as_each_caller_and_stops_their_commands(opened, anywher
     await until(sleeper.has_ended)
 
 
-async def test_sudo_shares_one_session_between_accounts(opened, ssh, sshd, portal):
+async def test_sudo_shares_one_session_between_accounts(opened, base, sshd, portal):
     limits = {"port": sshd("MaxSessions 1").port, "max_channels": 1, "max_connections_per_account": 1}
-    transport, accounts = opened({**ssh, **limits, "user": portal}, act_as=ActAs.SUDO), ["alice", "bob"] * 2
+    transport, accounts = opened({**base, **limits, "user": portal}, act_as=ActAs.SUDO), ["alice", "bob"] * 2
     assert await asyncio.gather(*(whoami(transport, account) for account in accounts)) == accounts
 
 
@@ -122,3 +122,11 @@ async def test_a_low_uid_or_an_unknown_account_is_refused_before_anything_is_sig
         error = await failure(transport, Command(("true",)), account=account)
         assert error.problem.code is ProblemCode.FORBIDDEN
         assert words in error.problem.message
+
+
+async def test_a_caller_passes_the_jump_host_on_the_gateways_own_key(opened, certifying, sshd):
+    (server, ssh), jump = certifying, sshd()
+    transport = opened({**ssh, "jump": f"alice@127.0.0.1:{jump.port}"}, act_as=ActAs.CERTIFICATE)
+    assert await whoami(transport, "bob") == "bob"
+    assert "hpcql:bob" in server.log
+    assert "hpcql:bob" not in jump.log

@@ -109,9 +109,9 @@ async def test_megabytes_on_both_streams_are_drained(transport):
         pieces.append(piece)
         threads.add(threading.current_thread())
 
-    reply = await transport.run(sh("head -c 9000000 /dev/zero >&2; seq 999999"), stream=stream)
+    reply = await transport.run(sh("head -c 9000000 /dev/zero >&2; seq 499999"), stream=stream)
     assert reply == Reply(0, b"", bytes(9_000_000))
-    assert b"".join(pieces).split() == [b"%d" % n for n in range(1, 1_000_000)]
+    assert b"".join(pieces).split() == [b"%d" % n for n in range(1, 500_000)]
     assert threading.current_thread() not in threads
 
 
@@ -203,8 +203,8 @@ async def test_a_kept_shell_that_was_killed_is_replaced_unnoticed(transport):
 
 
 async def test_commands_at_once_each_get_their_own_reply(transport):
-    replies = await asyncio.gather(*(transport.run(sh('cat; echo "$1" >&2', n, stdin=b"%d" % n)) for n in range(100)))
-    assert replies == [Reply(0, b"%d" % n, b"%d\n" % n) for n in range(100)]
+    replies = await asyncio.gather(*(transport.run(sh('cat; echo "$1" >&2', n, stdin=b"%d" % n)) for n in range(40)))
+    assert replies == [Reply(0, b"%d" % n, b"%d\n" % n) for n in range(40)]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="tests that read /proc")

@@ -7,9 +7,9 @@ from adapters.transport.ssh import dialer, session
 from tests.adapters.transport.scenes import Sleeper, failure, free_port, recovered, sh, until, whoami
 
 
-async def test_many_commands_share_a_few_logins(opened, ssh, sshd):
+async def test_many_commands_share_a_few_logins(opened, base, sshd):
     server = sshd()
-    transport = opened({**ssh, "port": server.port, "max_channels": 3})
+    transport = opened({**base, "port": server.port, "max_channels": 3})
     assert (transport.connection_count, server.logins) == (0, 0)
     replies = await asyncio.gather(*(transport.run(sh("sleep 0.02; echo $PPID")) for _ in range(60)))
     assert 1 < len({reply.stdout for reply in replies}) <= 6
@@ -53,8 +53,8 @@ async def test_a_connection_cut_while_idle_or_in_mid_stdin_is_replaced_and_the_c
     assert relay.accepted == 3
 
 
-async def test_a_host_lost_in_mid_stdin_has_run_nothing(opened, ssh, relay, scratch):
-    transport = opened({**ssh, "port": relay.port})
+async def test_a_host_lost_in_mid_stdin_has_run_nothing(opened, base, relay, scratch):
+    transport = opened({**base, "port": relay.port})
     await whoami(transport)
     relay.cut_after_bytes, relay.hangs_up = 1_000_000, True
     error = await failure(transport, Command(("touch", f"{scratch}/ran"), bytes(3_000_000), outlives_caller=True))
@@ -108,10 +108,10 @@ async def test_the_far_side_keeps_the_deadline_when_it_hears_nothing_more(opened
     await until(sleeper.has_ended)
 
 
-async def test_a_dead_host_is_not_hammered_and_is_used_again_when_it_returns(opened, ssh, relay, monkeypatch):
+async def test_a_dead_host_is_not_hammered_and_is_used_again_when_it_returns(opened, base, relay, monkeypatch):
     monkeypatch.setattr(dialer, "HOST_PAUSES_SECONDS", (1,))
     relay.hangs_up = True
-    transport = opened({**ssh, "port": relay.port})
+    transport = opened({**base, "port": relay.port})
     errors = [*await asyncio.gather(*(failure(transport) for _ in range(30))), await failure(transport)]
     assert {(error.step, error.problem.retry_after_seconds, error.may_have_run) for error in errors} == {
         (Step.CONNECTION, 1, False)
@@ -149,9 +149,9 @@ async def test_login_hosts_are_tried_in_order_and_a_lost_one_is_left_unnoticed(o
     assert last.logins == 1
 
 
-async def test_a_host_that_logs_in_and_gives_no_shell_is_passed_over(opened, ssh, sshd):
+async def test_a_host_that_logs_in_and_gives_no_shell_is_passed_over(opened, base, sshd):
     hosts = [f"127.0.0.1:{sshd('ForceCommand echo Maintenance').port}", "127.0.0.1"]
-    assert await whoami(opened({**ssh, "host": hosts})) == "alice"
+    assert await whoami(opened({**base, "host": hosts})) == "alice"
 
 
 async def test_a_connection_is_retired_before_paramiko_would_rekey(opened, base, relay, monkeypatch):
