@@ -1,4 +1,4 @@
-"""Log lines: text for a terminal, JSON for everything else. One record is always one line, but for a traceback."""
+"""Log lines: text for a terminal, JSON for everything else."""
 
 import itertools
 import json
@@ -41,7 +41,7 @@ def _without_passwords(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """A job's name must not start a line of its own, nor steer the terminal."""
+    """A job's name must not steer the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -73,11 +73,12 @@ class TextFormatter(logging.Formatter):
         for name, value in _fields(record).items():
             is_word = isinstance(value, str) and re.fullmatch(r"[\w.:@/+-]+", value)
             words.append(f"{name}={value if is_word else json.dumps(value, default=str, ensure_ascii=False)}")
-        lines = [f"{self.formatTime(record, '%H:%M:%S')} {level} {_printable(' '.join(words))}"]
+        text = " ".join(words)
         if record.exc_info:
-            traceback = _without_passwords(self.formatException(record.exc_info))
-            lines += (f"    {_printable(line)}" for line in traceback.split("\n"))
-        return "\n".join(lines)
+            text += f"\n{_without_passwords(self.formatException(record.exc_info))}"
+        # Indented, so that no later line can pass for a record of its own.
+        body = "\n    ".join(map(_printable, text.split("\n")))
+        return f"{self.formatTime(record, '%H:%M:%S')} {level} {body}"
 
 
 def configure_logs(level: str, style: str) -> None:

@@ -12,7 +12,9 @@ from gateway.tuning import hurry_start
 def demo(
     host: Host = None,
     port: Port = None,
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="How many jobs to start with, up to 100,000.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Unfinished jobs on all clusters together: 400, or up to 100,000.")
+    ] = None,
 ) -> None:
     """Serve simulated clusters, with nothing to set up."""
     exit_on_signals()

@@ -36,8 +36,11 @@ def test_a_json_line_keeps_any_text_and_has_the_request_id():
 
 
 def test_a_terminal_line_cannot_be_forged_or_steered():
-    line = formatted(TextFormatter(colour=False), ODD, job="x viewer=root", count=2)
-    assert line[9:] == r'info    a\n12:00:00 info forged\x1b[2J\u2028\udcff request_id=r-1 job="x viewer=root" count=2'
+    line = formatted(TextFormatter(colour=False), ODD, job="x\nviewer=root", count=2)
+    assert (
+        line[9:]
+        == "info    a\n" + r'    12:00:00 info forged\x1b[2J\u2028\udcff request_id=r-1 job="x\nviewer=root" count=2'
+    )
 
 
 def test_a_urls_password_is_left_out_of_messages_and_tracebacks():
