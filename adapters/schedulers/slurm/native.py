@@ -95,7 +95,7 @@ NATIVE = NativeSpec(
         _count("nice", "Nice", "How far its priority was lowered on request."),
         _text("dependency", "Dependency", "The dependencies that are not met yet."),
         _time("submitTime", "SubmitTime", "When it was submitted, or last requeued."),
-        _time("eligibleTime", "EligibleTime", "From when it was allowed to start."),
+        _time("eligible", "EligibleTime", "From when it was allowed to start."),
         _time("startTime", "StartTime", "When it started, or is expected to."),
         _time("endTime", "EndTime", "When it ended, or will reach its time limit."),
         _time("deadline", "Deadline", "By when it must have ended."),

@@ -38,10 +38,8 @@ def read(path):
     return Path(path).read_text()
 
 
-async def appears(path, text):
-    async with asyncio.timeout(30):
-        while text not in await asyncio.to_thread(lambda: read(path) if Path(path).exists() else ""):
-            await asyncio.sleep(0.05)
+async def appears(live, native_id, path, text):
+    await live.until(native_id, lambda _: Path(path).exists() and text in read(path))
 
 
 async def test_every_option_arrives_and_wins_over_the_script(live):
@@ -167,11 +165,11 @@ async def test_an_array_is_signalled_and_requeued_by_its_running_tasks(live):
     number = await live.start(script, array=ArraySpec(1, 9, 2, max_running=1))
     task = await live.until(f"{number}_1", runs)
     output = live.slurm.expand_path(task.stdout_pattern, task)
-    await appears(output, "ready")
+    await appears(live, task.native_id, output, "ready")
     assert list(await live.rows(task.alias)) == [task.native_id]
     parent = parent_of(None, list((await live.rows(number)).values()), None, all_known=False)
     assert await live.act(JobAction.SIGNAL, parent, whole=True, signal="USR1") == {}
-    await appears(output, "got")
+    await appears(live, task.native_id, output, "got")
     with pytest.raises(ProblemError) as raised:
         await live.act(JobAction.SIGNAL, task, signal="SEGV")
     assert raised.value.problem.field == "signal"
