@@ -4,8 +4,11 @@ import codecs
 import json
 import re
 
+import msgspec
+
 from adapters.model.job import Listing
 from adapters.schedulers.lsf.rows import make_job
+from adapters.schedulers.lsf.values import Fields, count
 
 CORE_FIELDS = (
     *("jobid", "jobindex", "stat", "user", "queue", "job_name", "proj_name", "command", "job_description"),
@@ -29,6 +32,7 @@ _RECORD_END = re.compile(r"\n *\}(?=,?\r?\n *(?:\{|\]))")
 _NUMBER = re.compile(r'"JOBID" ?: ?"(\d{1,10})"', re.ASCII)
 _NO_RECORDS = re.compile(r'"JOBS" ?: ?0\s*\}')
 _decode_record = json.JSONDecoder(strict=False).raw_decode
+_decode_records = msgspec.json.Decoder(list[Fields]).decode
 
 
 class JsonReader:
@@ -65,6 +69,7 @@ class JsonReader:
                 self._rest = text[-_PIECE_BYTES:]
                 return
             self.opened, at = True, opening.end()
+        at = self._read_at_once(text, at)
         while (gap := _BETWEEN_RECORDS.match(text, at)) and (at := gap.end()) < len(text):
             if text[at] == "]":
                 self.closed = True
@@ -81,6 +86,17 @@ class JsonReader:
                 self.listing.unreadable.append(number[1] if number else None)
             at = end
         self._rest = text[at:]
+
+    def _read_at_once(self, text: str, at: int) -> int:
+        """The quick way, for whole records that are all well formed. Returns how far it got."""
+        end = text.rfind("},") + 1
+        try:
+            records = _decode_records(f"[{text[at:end].lstrip().removeprefix(',')}]")
+        except (ValueError, msgspec.DecodeError):
+            return at
+        numbers = [record.get("JOBID", "") for record in records if not self._take(record)]
+        self.listing.unreadable += [number if count(number) else None for number in numbers]
+        return max(at, end)
 
     def _take(self, record: object) -> bool:
         if not isinstance(record, dict):

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from adapters.schedulers.lsf.values import Fields, id_of
 
 _STAMP = r"(?:\d{4}/)?\d\d/\d\d-\d\d:\d\d:\d\d"
+# A job that has only just been dispatched shows 000:00:-2.00 (OpenLava 4.0).
+_CPU = r"\d{1,9}:\d\d:[-\d]\d(?:\.\d+)?"
 _HEAD = re.compile(r" *(\d{1,10})(?:\[(\d{1,10})\])? +(\S+) +([A-Z]+) +(\S+) +(\S+) +(\S+) ", re.ASCII)
 # Both a name and a project may hold blanks. LSF 9.1 adds the last column.
 _SUBMITTED = re.compile(rf"(.*) ({_STAMP}) ", re.ASCII | re.DOTALL)
-_TAIL = re.compile(
-    rf" (\d{{1,9}}:\d\d:\d\d(?:\.\d+)?) +(\d+) +(\d+) +([\d,]+|-) +({_STAMP}|-) +({_STAMP}|-)(?: +(\d+|-))?$", re.ASCII
-)
+_TAIL = re.compile(rf" ({_CPU}) +(\d+) +(\d+) +([\d,]+|-) +({_STAMP}|-) +({_STAMP}|-)(?: +(\d+|-))?$", re.ASCII)
 _INDEX = re.compile(r"\[(\d{1,10})\]$", re.ASCII)
 _NUMBER = re.compile(r" *(\d{1,10})[ \[]", re.ASCII)
 

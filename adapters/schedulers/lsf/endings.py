@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _EVENT_KEYS = ("KILL_TIME", "REQUEUE_TIME", "REQUEUES")
 _REMEMBERED = 200_000
+_LOG_LAG_SECONDS = 120
 
 
 class Endings:
@@ -45,7 +46,11 @@ class Endings:
                 known[end] = {key: events[key] for key in _EVENT_KEYS if key in events}
         for end, row in ended.items():
             row |= known[end]
-        self._known |= {end: known[end] for end in new if "REQUEUE_TIME" not in known[end]}
+        for end in new:
+            # A shared file system can show the log late.
+            is_settled = "FINISH_TIME" in logged.get(end[0], {}) or now - (end[1] or 0) > _LOG_LAG_SECONDS
+            if is_settled and "REQUEUE_TIME" not in known[end]:
+                self._known[end] = known[end]
 
 
 def _finished_at(fields: Fields, now: float) -> float | None:

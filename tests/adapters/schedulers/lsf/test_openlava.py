@@ -97,6 +97,14 @@ async def test_the_event_log_is_asked_once_about_each_end():
     assert [argv[0] for argv in run.calls] == ["bjobs", "bjobs", "bhist", "bjobs", "bjobs"]
 
 
+async def test_an_event_log_that_lags_is_asked_again():
+    async with openlava("cancelled") as (adapter, run):
+        lagging = Scripted(lambda a: Reply(255, b"No matching job found\n") if a[0] == "bhist" else run.answer(a))
+        await adapter.find_jobs(lagging, refs(adapter, "107"))
+        (job,) = (await adapter.find_jobs(run, refs(adapter, "107"))).jobs
+    assert job.outcome is JobOutcome.CANCELLED
+
+
 async def test_a_host_that_cannot_read_the_event_log_still_lists_jobs():
     async with openlava("failed") as (adapter, run):
         broken = Scripted(

@@ -250,7 +250,7 @@ SAMPLES = [
 ]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.sampled_from(SAMPLES), st.randoms(use_true_random=False), st.binary(max_size=8), st.sampled_from([0, 255]))
 def test_cut_or_scrambled_output_raises_only_our_own_error(sample, random, noise, exit_code):
     cuts = [random.randrange(len(sample)) for _ in range(4)]

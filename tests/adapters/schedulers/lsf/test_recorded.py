@@ -45,6 +45,12 @@ def test_the_table_has_every_job_once():
     assert (full.started_at, full.work_dir) == (utc(2026, 12, 25, 11, 53, 9), "/home/tqalice")
 
 
+def test_a_job_that_has_only_just_been_dispatched_has_no_cpu_time():
+    (row,) = read_table(recorded(86).stdout, [])
+    job = make_job(row, NOW)
+    assert (row["CPU_USED"], job.state, job.cpu_seconds) == ("000:00:-2.00", JobState.RUNNING, None)
+
+
 def test_a_name_is_private_unless_it_is_known_to_be_no_command():
     jobs = table_with_details()
     assert [jobs[each].name_is_private for each in ("101", "102", "112")] == [False, True, True]
