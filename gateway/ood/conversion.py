@@ -85,7 +85,8 @@ ADAPTERS: dict[str, Callable[[Document], Keys]] = {
 def convert(file: Document) -> Conversion:
     adapter = (file.adapter or "").lower()
     if adapter not in ADAPTERS:
-        cause = f"its job.adapter is {adapter!r}" if adapter else "it has no job.adapter"
+        keys = ", ".join(file.unread()) or "nothing"
+        cause = f"its job.adapter is {adapter!a}" if adapter else f"it has no job.adapter (it has {keys})"
         return Conversion(None, [f"left out: {cause}, and hpcql converts {', '.join(ADAPTERS)}"])
     table = {"title": file.text("metadata.title"), **ADAPTERS[adapter](file)}
     table["commands"] = table.get("commands", {}) | file.paths("job.bin_overrides")

@@ -105,7 +105,8 @@ def _load(file: Path) -> dict[Any, Any]:
         raise UnreadableError("it is not UTF-8 text, or has control characters. Save it as plain UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UnreadableError(f"it is not valid YAML{line}: {error.problem}") from None
+        hint = ". It has no-break spaces: replace them with plain ones" if "\xa0".encode() in content else ""
+        raise UnreadableError(f"it is not valid YAML{line}: {error.problem}{hint}") from None
     except (RecursionError, ValueError, KeyError, AttributeError):
         # PyYAML raises the last three for a value that does not fit its explicit tag, such as `!!int x`.
         raise UnreadableError("it is nested too deeply, or has a value that does not fit its !!tag") from None

@@ -141,6 +141,7 @@ def test_a_name_that_looks_like_another_type_stays_text(convert, tmp_path, name)
     [
         (b"v2:\n\tjob: {}", "not valid YAML at line 2"),
         (MAPLE.encode("cp1252"), "not UTF-8"),
+        ("v2:\n\xa0\xa0job: a: b".encode(), "no-break spaces"),
         (b"- a", "not a mapping"),
         (b"job: {adapter: slurm}", 'top-level "v2:"'),
         (b"v2: {job: slurm}", "v2.job must be a mapping"),
