@@ -223,8 +223,10 @@ def _distinct(rows: list[Job]) -> list[Job]:
     if len(rows) < 2:
         return rows
     kept = list({row.native_id: row for row in rows if not row.is_range}.values())
-    ranges = [row for row in rows if row.is_range]
-    return kept + _uncovered(ranges, kept)
+    ranges: list[Job] = []
+    for row in _uncovered((row for row in rows if row.is_range), kept):
+        ranges += _uncovered([row], ranges)
+    return kept + ranges
 
 
 def _uncovered(candidates: Iterable[Job], rows: Sequence[Job]) -> list[Job]:

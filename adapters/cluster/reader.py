@@ -33,6 +33,8 @@ class Reader:
         """Numbers that a mutation has changed, and when: no read that began earlier may answer for them."""
         self._patches: dict[str, Family] = {}
         """What has been read of those since. It overrides the listing until one begins after it."""
+        self._trusted_from = time.time()
+        """No read that began earlier may answer for any job: what was changed before then is not known."""
         self._snapshot: Snapshot | None = None
         self._look_ups: deque[float] = deque(maxlen=LOOK_UPS_A_PERIOD)
 
@@ -48,12 +50,13 @@ class Reader:
         self.generation += 1
         self.patched.set()
         if len(self._touched) > MAX_IDS:
-            # Nobody is reading, or a whole listing is the cheaper way to catch up.
-            self._listing = Shared(self._list, self.tracker.tasks, self.tracker.retry_seconds)
-            for number in self._touched:
-                if family := self.tracker.known(number):
-                    family.observed_at = 0
-            self._touched.clear()
+            self._start_over()
+
+    def _start_over(self) -> None:
+        """Forgets which jobs have changed, by trusting nothing read so far: one listing is then the cheaper way."""
+        self._listing = Shared(self._list, self.tracker.tasks, self.tracker.retry_seconds)
+        self._trusted_from = time.time()
+        self._touched, self._patches, self._snapshot = {}, {}, None
 
     def add_submitted(self, family: Family) -> None:
         known = self.tracker.known(family.number)
@@ -63,16 +66,14 @@ class Reader:
         self._patch(family)
 
     def _patch(self, family: Family) -> None:
-        if self._listing.latest or self._listing.is_loading:
-            self._patches[family.number] = family
-            self._snapshot = None
-            self.patched.set()
-            if len(self._patches) > MAX_IDS:
-                self._patches.clear()
-                self._listing = Shared(self._list, self.tracker.tasks, self.tracker.retry_seconds)
+        self._patches[family.number] = family
+        self._snapshot = None
+        self.patched.set()
+        if len(self._patches) > 2 * MAX_IDS:
+            self._start_over()
 
     async def _list(self, not_before: float) -> Timed[Snapshot]:
-        families, rows = await self.tracker.list_all(not_before)
+        families, rows = await self.tracker.list_all(max(not_before, self._trusted_from))
         began = rows.started_at
         self._touched = {number: at for number, at in self._touched.items() if at >= began}
         self._patches = {number: each for number, each in self._patches.items() if each.as_of >= began}
@@ -135,7 +136,7 @@ class Reader:
 
     def _cached(self, ref: JobRef, age: float, with_tasks: bool) -> Found | None:
         family = self.tracker.known(ref.number)
-        if family is None or family.read_from <= self._touched.get(ref.number, 0):
+        if family is None or family.read_from <= self._touched.get(ref.number, self._trusted_from):
             return None
         job = family.pick(ref, self.tracker.scheduler)
         may_be_new = job is None or job.state is JobState.SUBMITTED

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import demo, import_ood, schema, serve, token
+from gateway.cli import demo, import_ood, schema, serve, state, token
 from gateway.errors import StartupError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(serve.serve)
 app.command()(demo.demo)
 app.command()(schema.schema)
 app.add_typer(token.app, name="token")
+app.add_typer(state.app, name="state")
 app.command()(import_ood.import_ood)
 
 

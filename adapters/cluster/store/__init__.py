@@ -10,4 +10,9 @@ __all__ = ["Store", "open_store"]
 def open_store(url: str) -> Store:
     if url.startswith("sqlite:///"):
         return SqliteStore(url.removeprefix("sqlite:///"))
-    raise bad_input("server.state", "server.state must begin with sqlite:///.")
+    if url.startswith(("redis://", "rediss://")):
+        # Its client takes a while to import, and most gateways never need it.
+        from adapters.cluster.store.redis import RedisStore
+
+        return RedisStore(url)
+    raise bad_input("server.state", "server.state must begin with sqlite:///, redis:// or rediss://.")

@@ -155,6 +155,13 @@ class SqliteStore:
     async def recall_ended(self, cluster: str, since: float, until: float) -> list[Memory]:
         return await self._run(lambda: self._memories(cluster, "ended_at BETWEEN ? AND ?", since, until))
 
+    async def everything(self) -> tuple[list[Submission], dict[str, list[Memory]]]:
+        def read() -> tuple[list[Submission], dict[str, list[Memory]]]:
+            clusters = [name for (name,) in self._db.execute("SELECT DISTINCT cluster FROM memories")]
+            return self._submissions("1"), {name: self._memories(name, "1") for name in clusters}
+
+        return await self._run(read)
+
     async def prune(self) -> None:
         def delete() -> None:
             self._db.execute("DELETE FROM submissions WHERE expires_at <= ?", (time.time(),))

@@ -1,0 +1,94 @@
+"""One suite over both stores."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+from msgspec import structs
+
+from adapters.cluster.memory import Cancel, Memory, Origin, Submission, SubmitStatus
+from adapters.cluster.store import open_store
+from tests.stage import job, staged
+
+NOW = time.time()
+
+
+@asynccontextmanager
+async def opened(url):
+    store = open_store(url)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def submission(marker="m", at=NOW, key="k"):
+    origin = Origin(marker=marker, owner="alice", at=at)
+    return Submission(viewer="v", key=key, fingerprint="f", cluster="a", origin=origin, status=SubmitStatus.UNCONFIRMED)
+
+
+def memory(number, state="QUEUED", observed_at=1, cancels=(), **fields):
+    row = structs.replace(job(number, state, **fields), record=None)
+    return Memory(number=str(number), since=1, rows=(row,), observed_at=observed_at, cancels=cancels)
+
+
+async def test_of_many_claims_on_a_key_one_wins_and_is_kept(url):
+    async with opened(url) as one, opened(url) as other:
+        claims = [submission(str(at)) for at in range(20)]
+        won = await asyncio.gather(
+            *((one, other)[at % 2].swap_submission(None, each) for at, each in enumerate(claims))
+        )
+    assert won.count(True) == 1
+    async with opened(url) as store:
+        winner = claims[won.index(True)]
+        assert await store.unconfirmed_submissions() == [winner] == [await store.submission("v", "k")]
+        assert await store.submission("someone else", "k") is None
+        accepted = structs.replace(winner, status=SubmitStatus.ACCEPTED)
+        assert not await store.swap_submission(submission("stale"), accepted)
+        assert await store.swap_submission(winner, accepted)
+        assert await store.unconfirmed_submissions() == []
+
+
+async def test_a_key_is_free_again_after_seven_days(url):
+    async with opened(url) as store:
+        assert await store.swap_submission(None, submission(at=NOW - 7 * 86400 - 1))
+        assert await store.submission("v", "k") is None
+        assert await store.swap_submission(None, submission("new"))
+
+
+async def test_writers_that_race_lose_nothing_of_each_other(url):
+    async with opened(url) as store:
+        cancels = [Cancel(at) for at in range(1, 11)]
+        writes = [memory(1, "FAILED", observed_at=2), *(memory(1, cancels=(each,)) for each in cancels)]
+        await asyncio.gather(*(store.remember("a", [each]) for each in writes))
+        assert await store.recall("a", ["1", "2"]) == [memory(1, "FAILED", observed_at=2, cancels=tuple(cancels))]
+        assert await store.recall("b", ["1"]) == []
+
+
+async def test_only_jobs_that_ended_long_ago_are_pruned(url):
+    async with opened(url) as store:
+        waiting, recent = memory(1, submitted_at=1.0), memory(2, "FAILED", finished_at=NOW)
+        await store.remember("a", [waiting, recent, memory(3, "FAILED", finished_at=NOW - 31 * 86400)])
+        await store.prune()
+        assert await store.recall_open("a") == [waiting]
+        assert await store.recall_ended("a", 0, NOW + 1) == [recent]
+
+
+async def test_a_bucket_holds_its_burst_and_says_how_long_to_wait(url):
+    async with opened(url) as store:
+        waits = [await store.take("viewer", 0.001, 3) for _ in range(4)]
+        assert waits[:3] == [0, 0, 0]
+        assert 900 < waits[3] <= 1000
+        assert await store.take("another", 0.001, 3) == 0
+
+
+async def test_a_submission_and_its_tags_outlive_the_gateway(url, tmp_path):
+    async with staged(tmp_path, state=url) as stage:
+        first = await stage.submit(idempotencyKey="k", tags=["t"], array={"start": 1, "end": 3})
+    async with staged(tmp_path, state=url, scenes=stage.scenes) as stage:
+        assert await stage.submit(idempotencyKey="k", tags=["t"], array={"start": 1, "end": 3}) == {
+            **first,
+            "replayed": True,
+        }
+        assert len(await stage.listed('arrays: EXPANDED, filter: {tags: ["t"]}')) == 3
+    assert stage.submit_count == 1

@@ -1,0 +1,47 @@
+"""Every query in the manual runs on the demo, and every settings block loads."""
+
+import re
+import tomllib
+
+import pytest
+from graphql import OperationType, get_operation_ast, parse
+
+from gateway.settings.file import parse_settings
+from tests.serving import ROOT, running
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(match[1], id=f"{page.relative_to(ROOT)}:{text.count(chr(10), 0, match.start()) + 1}")
+        for page in PAGES
+        for text in [page.read_text()]
+        for match in re.finditer(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    ]
+
+
+@pytest.fixture(scope="module")
+def demo():
+    with running("demo") as gateway:
+        yield gateway
+
+
+@pytest.mark.parametrize("query", blocks("graphql"))
+def test_a_query_runs_on_the_demo(demo, query):
+    if get_operation_ast(parse(query)).operation is OperationType.SUBSCRIPTION:
+        with demo.subscribe(query) as results:
+            assert "errors" not in next(results)
+    else:
+        assert "BAD_INPUT" not in str(demo.ask(query))
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_a_settings_block_loads(text, tmp_path):
+    parse_settings(tomllib.loads(text), folder=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
