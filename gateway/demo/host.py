@@ -53,7 +53,9 @@ def _start(stack: ExitStack, folder: Path, jobs: int) -> dict[str, Any]:
             "title": f"Simulated {dialect.title}",
             "scheduler": name,
             "bin_dir": str(cluster.bin_dir),
-            "cache_seconds": 2,
+            # All five share one core, so a deep queue is read less often and given longer.
+            "cache_seconds": max(2, jobs // 5000),
+            "timeout_seconds": 120,
             "ssh": ssh.client_settings,
             **dialect.settings,
         }

@@ -72,13 +72,16 @@ def results(request):
             return stack.enter_context(Cluster(gateway, name, common_input))
 
         futures = {}
-        # A real scheduler is the slowest to end a job, so its tests go first.
-        for item in sorted(items, key=lambda item: item.callspec.params["cluster"][0] == "demo"):
+        for item in sorted(items, key=_slowest_first):
             place, name = item.callspec.params["cluster"]
             if gateway_of(place):
                 arguments = {**item.callspec.params, "cluster": cluster_at(place, name)}
                 futures[item] = pool.submit(item.function, **arguments)
         yield futures
+
+
+def _slowest_first(item):
+    return item.callspec.params["cluster"][0] == "demo", "time_limit" not in item.name
 
 
 def _site_gateway():

@@ -60,6 +60,8 @@ class Population:
         self._nodes = list(batch.site.nodes.values())
         # Seconds between a job's changes. It grows with the queue, so that the work a second does not.
         self._pace = max(60, size / 4)
+        # Jobs deep in the queue share their requests, which saves most of the time to make them.
+        self._stock = [invent_request(self._random, batch.site, is_mine=False) for _ in range(size // 20)]
         self._turns: list[tuple[float, int, Job]] = []
         self._history: deque[Job] = deque()
         self._dependents: dict[int, list[Job]] = {}
@@ -93,6 +95,8 @@ class Population:
         return _Role(JobState.QUEUED, reasons[seat % len(reasons)])
 
     def _request(self, seat: int) -> Request:
+        if seat >= _VARIED_SEATS:
+            return self._random.choice(self._stock)
         # Each round of roles moves on by one, so that the user gets a job in most of them.
         is_mine = seat < _SHARED_SEATS and sum(divmod(seat, len(self._roles))) % 4 == 0
         return invent_request(self._random, self._batch.site, is_mine=is_mine)
