@@ -11,7 +11,7 @@ from adapters.model.command import Reply
 from adapters.model.job import Job, JobOutcome, JobState
 from adapters.model.native import Record, SchedulerKind
 from adapters.schedulers.gridengine.failures import failure
-from adapters.schedulers.gridengine.options import GridEngineOptions
+from adapters.schedulers.gridengine.resources import Resources
 from adapters.schedulers.gridengine.values import (
     parse_count,
     parse_float,
@@ -80,12 +80,12 @@ class AccountingReader:
 
     def __init__(
         self,
-        options: GridEngineOptions,
+        resources: Resources,
         wanted: Container[str] | None = None,
         window: tuple[float, float] | None = None,
     ) -> None:
         self.unreadable: list[str | None] = []
-        self._options = options
+        self._resources = resources
         self._wanted = wanted
         self._window = window
         self._jobs: dict[str, _Tries] = {}
@@ -152,7 +152,7 @@ class AccountingReader:
         )
         since, until = self._window or (-math.inf, math.inf)
         if since <= recorded_at <= until:
-            this.job = job = _job(number, index, fields, entries, self._options)
+            this.job = job = _job(number, index, fields, entries, self._resources)
             job.submitted_at = this.submitted_at
             # A window may hide earlier tries.
             job.restart_count = this.restarts if self._window is None or this.restarts else None
@@ -164,16 +164,16 @@ def _set(text: str | None) -> str | None:
 
 
 def _job(
-    number: str, index: int | None, fields: dict[str, str], entries: list[tuple[str, str]], options: GridEngineOptions
+    number: str, index: int | None, fields: dict[str, str], entries: list[tuple[str, str]], resources: Resources
 ) -> Job:
     started, host = parse_time(fields.get("JAT_start_time")), _set(fields.get("hostname"))
     slots, environment = parse_count(fields.get("slots")), _set(fields.get("granted_pe.name"))
     requests = _requests(fields)
     entries += [(f"hard_request.{name}", value) for name, value in requests.items()]
     limit = whole_seconds(requests.get("h_rt"))
-    # The record does not say whether a request counted for each slot or once.
-    single = slots == 1
-    gpus = parse_float(requests.get(options.gpu_resource or "")) if single else None
+    options = resources.options
+    nodes = 1 if slots == 1 or (environment and environment == options.single_node_pe) else None
+    gpu, memory = options.gpu_resource or "", options.memory_resource or "h_vmem"
     return Job(
         number=number,
         native_id=number if index is None else f"{number}.{index}",
@@ -191,9 +191,9 @@ def _job(
         elapsed_seconds=whole_seconds(fields.get("ru_wallclock")) if started else None,
         cpu_seconds=whole_seconds(fields.get("cpu_usage")) if started else None,
         cpus=slots,
-        gpus=None if gpus is None else round(gpus),
-        node_count=1 if single or (environment and environment == options.single_node_pe) else None,
-        memory_bytes=parse_memory(requests.get(options.memory_resource or "h_vmem")) if single else None,
+        gpus=resources.total(gpu, parse_float(requests.get(gpu)), slots, nodes),
+        node_count=nodes,
+        memory_bytes=resources.total(memory, parse_memory(requests.get(memory)), slots, nodes) or None,
         peak_memory_bytes=parse_memory(fields.get("maxvmem")) or None,
         node_names=(host,) if host and started else (),
         submit_host=_set(fields.get("submit_host")),

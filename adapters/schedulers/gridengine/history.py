@@ -10,8 +10,8 @@ from msgspec import structs
 from adapters.model.job import JobState, Listing
 from adapters.schedulers.gridengine.accounting import AccountingReader
 from adapters.schedulers.gridengine.kept import RECENT_SECONDS
-from adapters.schedulers.gridengine.options import GridEngineOptions
 from adapters.schedulers.gridengine.queue import QueueReader
+from adapters.schedulers.gridengine.resources import Resources
 from adapters.schedulers.protocol import Run
 
 _MOST_NUMBERS_ASKED_SINGLY = 3
@@ -44,7 +44,7 @@ class Qacct:
 
 @dataclass(frozen=True)
 class History:
-    options: GridEngineOptions
+    resources: Resources
     queue: QueueReader
     qacct: Qacct
 
@@ -53,7 +53,7 @@ class History:
         return ("-m",) if self.qacct.selects_master_tasks else ()
 
     async def of_numbers(self, run: Run, numbers: Collection[str]) -> Listing:
-        reader = AccountingReader(self.options, wanted=numbers)
+        reader = AccountingReader(self.resources, wanted=numbers)
         if len(numbers) <= _MOST_NUMBERS_ASKED_SINGLY:
             for number in sorted(numbers):
                 reader.finish(await run("qacct", *self._master_only, "-j", number, stream=reader.feed))
@@ -67,12 +67,12 @@ class History:
         """No upper bound goes to qacct: a record after `until` may show that one before it was not the job's last."""
         if owners is not None and not owners:
             return Listing()
-        earliest = since if self.qacct.selects_by_end else since - self.options.longest_job_days * 86400
+        earliest = since if self.qacct.selects_by_end else since - self.resources.options.longest_job_days * 86400
         argv = [*self._master_only, *(["-E"] if self.qacct.selects_by_end else [])]
         argv += ["-b", time.strftime("%Y%m%d%H%M.%S", time.gmtime(min(max(earliest, 86400), time.time())))]
         if owners and len(owners) == 1 and owners[0] and not owners[0].startswith("-") and "\0" not in owners[0]:
             argv += ["-o", owners[0]]
-        reader = AccountingReader(self.options, window=(since, until))
+        reader = AccountingReader(self.resources, window=(since, until))
         reader.finish(await run("qacct", *argv, "-j", stream=reader.feed))
         return await self._finished(run, reader)
 

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 # qmaster compares every job with every id that it is asked for, so past a few batches it is cheaper to ask for all.
 _IDS_A_COMMAND = 500
-_MOST_IDS = 4 * _IDS_A_COMMAND
+_MOST_IDS = 2 * _IDS_A_COMMAND
 _MOST_OWNERS = 100
 
 

@@ -77,6 +77,11 @@ class Resources:
             requests.append(f"{name}={spec.gpu_type}")
         return requests
 
+    def total(self, name: str, each: float | None, slots: int | None, nodes: int | None) -> int | None:
+        """What a finished job had in all. Its record does not say how a request was counted."""
+        times = 1 if slots == 1 else {"JOB": 1, "HOST": nodes, None: None}.get(self.consumables.get(name), slots)
+        return None if each is None or times is None else round(each * times)
+
     def _shares(self, name: str, spec: JobSpec, slots: int, option: str) -> int:
         kind = self.consumables.get(name)
         if kind == "JOB" and (spec.node_count or 1) > 1:

@@ -44,8 +44,8 @@ class GridEngine(Scheduler):
         super().__init__(options)
         self._options = GridEngineOptions.model_validate(options, from_attributes=True)
         self._queue = QueueReader(self._options)
-        self._history = History(self._options, self._queue, Qacct())
         self._resources = Resources(self._options)
+        self._history = History(self._resources, self._queue, Qacct())
 
     # ------------------------------------------------------------ reading
 
@@ -59,15 +59,13 @@ class GridEngine(Scheduler):
         version = _VERSION.search((await run("qstat", "-help")).text)
         qacct = await _if_installed(run, "qacct", "-help")
         settings = inventory.read_objects("name global\n" + await _qconf(run, "-sconf"), "name")["global"]
-        consumables, rule = {}, None
-        if self._options.memory_resource or self._options.gpu_resource:
-            consumables = inventory.read_consumables(await _qconf(run, "-sc"))
+        consumables, rule = inventory.read_consumables(await _qconf(run, "-sc")), None
         if (name := self._options.multi_node_pe) and "{" not in name:
             rule = (
                 inventory.read_objects(await _qconf(run, "-sp", name), "pe_name").get(name, {}).get("allocation_rule")
             )
         self._resources = Resources(self._options, consumables, rule)
-        self._history = History(self._options, self._queue, Qacct.from_help(qacct.text + qacct.error_text))
+        self._history = History(self._resources, self._queue, Qacct.from_help(qacct.text + qacct.error_text))
         self._queue.collects_messages = True
         capabilities = {Capability.SUBMIT, Capability.REQUEUE, Capability.UPDATE, Capability.OUTPUT}
         switched_off = "accounting=false" in settings.get("reporting_params", "").lower()

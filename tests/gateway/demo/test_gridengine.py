@@ -54,8 +54,8 @@ async def test_the_adapter_reads_every_made_up_job_as_it_is(simulate, scheduler)
         assert (job.exit_code, job.exit_signal) == (task.exit_code, task.signal)
         assert job.record.get(DIALECT.comment_attribute) == request.comment
         if not task.is_finished:
-            assert (job.node_names, job.gpus or 0) == (task.nodes, request.gpus)
-            assert job.memory_bytes == request.memory_per_node * request.node_count
+            assert job.node_names == task.nodes
+        assert (job.gpus or 0, job.memory_bytes) == (request.gpus, request.memory_per_node * request.node_count)
     nodes = await scheduler.compute_nodes(run)
     assert [(n.name, n.cpus, n.cpus_in_use, n.gpus or 0) for n in nodes] == [
         (n.name, n.cpus, n.cpus_in_use, n.gpus) for n in demo.batch.site.nodes.values()

@@ -19,6 +19,7 @@ FILES = {
     "qstat -xml -j": "qstat-messages.xml",
     "qacct": "qacct.txt",
     "qhost": "qhost.xml",
+    "qconf -sc": "qconf-sc.txt",
     "qconf -sq": "qconf-sq.txt",
     "qconf -se": "qconf-se.txt",
     "qconf -sprjl": "qconf-sprjl.txt",

@@ -68,6 +68,16 @@ async def test_a_finished_job_has_the_queues_names_for_its_fields():
     assert "project" not in fields
 
 
+async def test_a_parallel_jobs_totals_need_to_know_how_the_site_counts_each_resource():
+    record = record_of(1, slots=4, granted_pe="smp", category="-l gpu=1,h_vmem=1G -pe smp 4")
+    scheduler, run = adapter(gpu_resource="gpu"), Replay({"-help": b"", "-sconf": b"", "qacct": record})
+    (job,) = (await scheduler.find_finished(run, refs(1))).jobs
+    assert (job.gpus, job.memory_bytes) == (None, None)
+    await scheduler.probe(run, "alice")
+    (job,) = (await scheduler.find_finished(run, refs(1))).jobs
+    assert (job.gpus, job.memory_bytes) == (1, 4 << 30)
+
+
 async def test_a_rescheduled_job_ends_with_its_last_try():
     (job,) = await finished(7, record_of(7), record_of(1, jobnumber=7))
     assert (job.outcome, job.restart_count) == (JobOutcome.SUCCEEDED, 1)

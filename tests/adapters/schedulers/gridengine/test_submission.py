@@ -3,7 +3,7 @@ import pytest
 from adapters.model.command import Reply
 from adapters.model.problem import ProblemCode, ProblemError
 from adapters.model.spec import ArraySpec, Dependency, DependencyCondition, EmailSpec, JobSpec
-from tests.adapters.schedulers.gridengine.replay import Replay, adapter, recorded
+from tests.adapters.schedulers.gridengine.replay import Replay, adapter
 
 SITE = {"single_node_pe": "smp", "multi_node_pe": "mpi", "memory_resource": "h_vmem", "gpu_resource": "gpu"}
 UNSUPPORTED, BAD_INPUT = ProblemCode.UNSUPPORTED, ProblemCode.BAD_INPUT
@@ -27,9 +27,7 @@ def directives(planned):
 async def probed(rule):
     scheduler = adapter(**SITE)
     environment = b"pe_name mpi\nallocation_rule    %b\n" % rule
-    await scheduler.probe(
-        Replay({"-help": b"", "-sconf": b"", "-sc": recorded("qconf-sc.txt"), "-sp": environment}), "a"
-    )
+    await scheduler.probe(Replay({"-help": b"", "-sconf": b"", "-sp": environment}), "a")
     return scheduler
 
 
