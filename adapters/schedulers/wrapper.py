@@ -12,10 +12,15 @@ from adapters.model.spec import JobSpec
 _ESCAPED = re.compile(rb"[^A-Za-z0-9 _./:=+,]")
 # Some schedulers read a script in lines of a fixed length.
 _BYTES_A_LINE = 200
+_STAY = ["trap : HUP INT QUIT TERM USR1 USR2", '"$@"; hpcql_status=$?; rm -f "$hpcql_script"; exit $hpcql_status']
 
 
-def wrap(spec: JobSpec, directives: Iterable[str], *, change_folder: bool = False) -> bytes:
-    """`directives` are whole lines, put at the top. `change_folder` is for a scheduler with no option for it."""
+def wrap(spec: JobSpec, directives: Iterable[str], *, change_folder: bool = False, stay: bool = False) -> bytes:
+    """`directives` are whole lines, put at the top. `change_folder` is for a scheduler with no option for it.
+
+    `stay` keeps this shell until the script ends, for a scheduler that signals every process of a job itself and ends
+    by killing the watcher outright (Torque 6.1).
+    """
     lines = ["#!/bin/sh", *directives]
     lines += [
         'hpcql_script=$(mktemp "${TMPDIR:-/tmp}/hpcql.XXXXXXXX" 2>/dev/null || mktemp "$HOME/.hpcql.XXXXXXXX")',
@@ -35,7 +40,7 @@ def wrap(spec: JobSpec, directives: Iterable[str], *, change_folder: bool = Fals
         lines += [_assignment(argument), 'set -- "$@" "${hpcql_value%.}"']
     for name, value in spec.environment:
         lines += [_assignment(value), f'export {name}="${{hpcql_value%.}}"']
-    lines.append('exec "$@"')
+    lines += _STAY if stay else ['exec "$@"']
     return "\n".join(lines).encode() + b"\n"
 
 

@@ -1,6 +1,8 @@
 """Walks the schema, so that a field added later is tried too."""
 
 import json
+import re
+from collections import defaultdict
 from contextlib import aclosing
 
 import pytest
@@ -51,54 +53,62 @@ def calls(name, field):
     return [f"{name}({given})" if given else name for given in spellings]
 
 
-def everything(schema, kind, above=()):
-    """Every field below a type. A type is entered twice on one path, to reach a job's parent and tasks."""
+def everything(schema, kind, fragments, above=()):
+    """Every field below a type. One that lies within itself, as a task's parent does, is entered once more."""
     if is_leaf_type(kind):
         return ""
     if is_abstract_type(kind):
         members = schema.get_possible_types(kind)
-        return "{" + " ".join(f"... on {each.name} {everything(schema, each, above)}" for each in members) + "}"
-    entries = ["__typename"]
-    for name, field in kind.fields.items():
-        inner = get_named_type(field.type)
-        if above.count(inner) + (inner is kind) < 2 and not (name == "edges" and kind in above):
-            for at, call in enumerate(calls(name, field)):
-                alias = f"{name}{at}: " if at else ""
-                entries.append(f"{alias}{call} {everything(schema, inner, (*above, kind))}")
-    return "{" + " ".join(entries) + "}"
+        return "{" + " ".join(f"... on {m.name} {everything(schema, m, fragments, above)}" for m in members) + "}"
+    is_nested = above.count(kind) == 1
+    fragment = f"{kind.name}{'Nested' * is_nested}"
+    if fragment not in fragments:
+        entries = ["__typename"]
+        for name, field in kind.fields.items():
+            inner = get_named_type(field.type)
+            if (*above, kind).count(inner) < 2 and not (is_nested and name == "array"):
+                for at, call in enumerate(calls(name, field)):
+                    alias = f"{name}{at}: " if at else ""
+                    entries.append(f"{alias}{call} {everything(schema, inner, fragments, (*above, kind))}")
+        fragments[fragment] = f"fragment {fragment} on {kind.name} {{ {' '.join(entries)} }}"
+    return f"{{ ...{fragment} }}"
+
+
+def operations(schema):
+    """One for each root field, with each spelling of its arguments. Subscriptions can hold only one."""
+    for operation in ("query", "mutation", "subscription"):
+        for name, field in getattr(schema, f"{operation}_type").fields.items():
+            fragments = {}
+            selection = everything(schema, get_named_type(field.type), fragments)
+            roots = [f"root{at}: {call} {selection}" for at, call in enumerate(calls(name, field))]
+            for some in roots if operation == "subscription" else [" ".join(roots)]:
+                yield operation, name, f"{operation} {{ {some} }} {' '.join(fragments.values())}"
 
 
 async def all_answers(stage, viewer):
-    schema, answers = stage.service.schema, {}
-    for operation in ("query", "mutation", "subscription"):
-        for name, field in getattr(schema, f"{operation}_type").fields.items():
-            for call in calls(name, field):
-                text = f"{operation} {{ {call} {everything(schema, get_named_type(field.type))} }}"
-                if operation != "subscription":
-                    answers[call] = json.dumps(await stage.post(text, viewer))
-                    continue
-                answers[call] = ""
-                async with aclosing(stage.subscribe(text, viewer)) as results:
-                    async for result in results:
-                        answers[call] += json.dumps(result)
-                        if "SYNCED" in answers[call] or name == "jobOutput":
-                            break
+    answers = defaultdict(str)
+    for operation, name, text in operations(stage.service.schema):
+        if operation != "subscription":
+            answers[name] += json.dumps(await stage.post(text, viewer))
+            continue
+        async with aclosing(stage.subscribe(text, viewer)) as results:
+            async for result in results:
+                answers[name] += json.dumps(result)
+                if "SYNCED" in json.dumps(result) or name == "jobOutput":
+                    break
     return answers
 
 
-async def test_read_all_sees_nothing_private_on_any_path(stage):
+async def test_no_path_shows_more_than_the_viewers_scopes_allow(stage):
     answers = await all_answers(stage, COLLEAGUE)
-    assert [call for call, text in answers.items() if PRIVATE in text] == []
-    assert {"jobs", "jobHistory", "jobEvents", f"cancelJobs( ids: {IDS})"} <= {
-        call for call, text in answers.items() if PUBLIC in text
-    }
+    assert [name for name, text in answers.items() if PRIVATE in text] == []
+    showing_jobs = {name for name, text in answers.items() if PUBLIC in text}
+    assert {"job", "node", "lookupJobs", "jobs", "jobHistory", "jobEvents", "cancelJobs"} <= showing_jobs
 
-
-@pytest.mark.parametrize("scopes", [STRANGER.scopes, {Scope.WRITE}, set()])
-async def test_without_read_all_nothing_of_anothers_job_is_seen_or_counted(stage, scopes):
-    answers = await all_answers(stage, Viewer("v", "carol", frozenset(scopes)))
-    assert [call for call, text in answers.items() if PRIVATE in text or PUBLIC in text] == []
-    assert not any(f'"totalCount": {count}' in text for text in answers.values() for count in range(1, 10))
+    for scopes in (STRANGER.scopes, {Scope.READ, Scope.WRITE}, set()):
+        answers = await all_answers(stage, Viewer("v", "carol", frozenset(scopes)))
+        assert [name for name, text in answers.items() if PRIVATE in text or PUBLIC in text] == []
+        assert not re.search(r'"totalCount": [1-9]', " ".join(answers.values()))
 
 
 @pytest.mark.parametrize("viewer", [OWNER, ADMIN])
