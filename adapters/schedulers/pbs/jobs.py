@@ -121,6 +121,8 @@ def _outcome(job: Job, status: int | None, attributes: Attributes) -> JobOutcome
         return JobOutcome.FAILED if status else JobOutcome.SUCCEEDED
     if substate == _FAILED:
         return JobOutcome.FAILED
+    if job.is_parent and attributes.get("Exit_status") == "0":
+        return JobOutcome.SUCCEEDED
     # PBS deletes a job whose dependency can never be met, yet gives it the substate of a success.
     if job.started_at is None and rows.awaited(attributes.get("depend")):
         return JobOutcome.CANCELLED

@@ -16,7 +16,7 @@ _FIELDS = (
     moment("obittime", "obittime", "When its latest run ended."),
     moment("historyTimestamp", "history_timestamp", "When it entered the job history."),
     moment("estimatedStartTime", "estimated.start_time", "When the scheduler expects to start it."),
-    duration("eligibleTime", "eligible_time", "How long it has waited for resources alone, in seconds."),
+    duration("eligibleTimeSeconds", "eligible_time", "How long it has waited for resources alone, in seconds."),
     count("resourcesUsedCpupercent", "resources_used.cpupercent", "Its highest CPU load, where 100 is one CPU."),
     count("exitStatus", "Exit_status", "Its exit code, 256 plus a signal, or a negative code of PBS's own."),
     count("stageoutStatus", "Stageout_status", "1 if its output was delivered, 0 if that failed."),

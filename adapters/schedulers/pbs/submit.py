@@ -98,8 +98,8 @@ def _array(array: ArraySpec) -> str:
     return span if array.max_running is None else f"{span}%{array.max_running}"
 
 
-def _dependency(when: DependencyCondition, job: str) -> str:
+def _dependency(when: DependencyCondition, job: str) -> list[str]:
     job_id = ids.split(job)
     if job_id is not None and job_id.task is not None:
         raise unsupported("PBS cannot wait for one subjob. Depend on the whole array.", "input.dependencies")
-    return f"{qsub.CONDITIONS[when]}:{job}"
+    return [f"{qsub.CONDITIONS[when]}:{job}"]

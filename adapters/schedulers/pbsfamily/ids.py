@@ -52,10 +52,8 @@ def task_template(array_id: str) -> str:
 
 
 def operands(refs: Iterable[JobRef]) -> list[str]:
-    """What to ask qstat for. It knows an array only with brackets, and would connect to any server that an id names."""
-    wanted: dict[str, None] = {}
-    for ref in refs:
-        if "[" not in ref.text:
-            wanted[ref.number] = None
-        wanted[f"{ref.number}[]"] = None
-    return list(wanted)
+    """Both spellings of each number, since qstat knows an array only with brackets and a plain job only without.
+
+    The server's name is left out: qstat would connect to whichever host a client named there.
+    """
+    return [number + brackets for number in dict.fromkeys(ref.number for ref in refs) for brackets in ("", "[]")]

@@ -59,11 +59,11 @@ def memory(amount: int) -> str:
     return f"{amount // MIB}mb" if amount % MIB == 0 else f"{round_up(amount, KIB)}kb"
 
 
-def depend_option(spec: JobSpec, clause: Callable[[DependencyCondition, str], str]) -> list[str]:
-    """`clause` writes one dependency as `condition:id`."""
+def depend_option(spec: JobSpec, clauses: Callable[[DependencyCondition, str], list[str]]) -> list[str]:
+    """`clauses` writes one dependency as one or more of `condition:id`."""
     grouped: dict[str, list[str]] = {}
-    for each in dict.fromkeys(spec.dependencies):
-        condition, _, job = clause(each.when, each.job).partition(":")
+    for clause in dict.fromkeys(clause for each in spec.dependencies for clause in clauses(each.when, each.job)):
+        condition, _, job = clause.partition(":")
         grouped.setdefault(condition, []).append(job)
     return ["-W", "depend=" + ",".join(":".join((key, *jobs)) for key, jobs in grouped.items())] if grouped else []
 

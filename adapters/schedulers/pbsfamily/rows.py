@@ -1,5 +1,6 @@
 """The part of a job's row that both schedulers give under the same names."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from sys import intern
@@ -13,6 +14,8 @@ from adapters.schedulers.reasons import reason
 Attributes = Mapping[str, str]
 
 _SIGNAL_OFFSET = 256
+# In Torque, `12[][3]` is any three elements of the array.
+_COUNT = re.compile(r"\[\]\[\d+\]")
 
 # The first that matches wins. The words are those of both schedulers' own pbs_sched.
 _COMMENT_WORDS = (
@@ -25,7 +28,7 @@ _COMMENT_WORDS = (
     (ReasonCode.RESOURCES, ("state: job-", "state: resv-", "state: busy")),
     (ReasonCode.NODES_UNAVAILABLE, ("ineligible state", "nodes not available")),
     (ReasonCode.RESOURCES, ("insufficient", "not enough", "no available", "too few", "too loaded", "in use")),
-    (ReasonCode.RESOURCES, ("can't fit", "won't fit", "preempt enough")),
+    (ReasonCode.RESOURCES, ("can't fit", "won't fit", "preempt enough", "temporarily unavailable")),
     (ReasonCode.ERROR, ("error",)),
 )
 
@@ -93,7 +96,7 @@ def awaited(depend: str | None) -> list[tuple[str, str]]:
     for clause in depend.split(",") if depend else ():
         condition, *others = clause.split(":")
         if condition.startswith("after"):
-            named = (each.partition("@")[0].rstrip("\\") for each in others)
+            named = (_COUNT.sub("[]", each.partition("@")[0]) for each in others)
             found += [(condition, each) for each in named if ids.split(each)]
     return found
 

@@ -31,19 +31,23 @@ class JobReader:
         if stream.head.strip() and not stream.ends_with("Data"):
             raise unreadable("The output of qstat -f -x is not a whole list of jobs. Run it by hand to see it.")
 
+    def numbers(self) -> set[str]:
+        return {job.number for job in self._jobs.values()}
+
     def awaited(self) -> list[str]:
         """Operands for the jobs that those read so far wait for."""
         wanted = (each for job in self._jobs.values() for each in job.depends_on or () if each not in self._jobs)
         return list(dict.fromkeys(each.partition(".")[0] for each in wanted if "[" not in each))
 
     def listing(self) -> Listing:
-        parents: dict[str, Job] = {}
+        elements: dict[str, Job] = {}
         for job in self._jobs.values():
-            if job.array_id is not None and job.array_id not in self._jobs and job.array_id not in parents:
-                parents[job.array_id] = _parent(job, job.array_id)
+            if job.array_id is not None and (job.array_id not in elements or elements[job.array_id].outcome):
+                elements[job.array_id] = job
             if job.depends_on:
                 self._settle_dependencies(job)
-        return Listing([*self._jobs.values(), *parents.values()], self._unreadable)
+        parents = [_parent(job, array_id) for array_id, job in elements.items() if array_id not in self._jobs]
+        return Listing([*self._jobs.values(), *parents], self._unreadable)
 
     def _settle_dependencies(self, job: Job) -> None:
         """Torque accepts a dependency on a job that has already ended the wrong way, and holds the job for ever."""
@@ -77,6 +81,8 @@ def _parent(element: Job, array_id: str) -> Job:
         native_id=array_id,
         array_id=array_id,
         state=element.state,
+        native_state=element.native_state,
+        reason=element.reason,
         outcome=element.outcome and JobOutcome.UNKNOWN,
         name=element.name and element.name.removesuffix(f"-{element.array_index}"),
         owner=element.owner,

@@ -31,7 +31,7 @@ def read_nodes(reply: Reply) -> list[ComputeNode]:
 def _node(element: xml.Element) -> ComputeNode:
     entries = xml.flatten(element)
     get = dict(entries).get
-    status = [(f"status.{key}", value) for key, value in _STATUS.findall(get("status", "").partition(",jobs=")[0])]
+    status = [(f"status.{key}", value) for key, value in _STATUS.findall(get("status", ""))]
     cpus, cpus_in_use = values.integer(get("np")), cores_in_use(get("jobs", "").strip())
     return ComputeNode(
         name=get("name", ""),

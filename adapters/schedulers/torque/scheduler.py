@@ -17,9 +17,11 @@ from adapters.schedulers.torque.listing import JobReader
 from adapters.schedulers.torque.native import NATIVE
 from adapters.schedulers.torque.nodes import read_nodes
 
+_LIST = ("qstat", "-f", "-x", "-t")
 # qstat connects once for each id, so more than this are read from the list of all jobs.
-MAX_OPERANDS = 40
-
+_MAX_OPERANDS = 40
+# It also leaks a connection for each unknown id, and fails once it has used up its ten (6.1.3).
+_MAX_UNKNOWN = 6
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 
 
@@ -40,13 +42,18 @@ class Torque(PbsFamily):
 
     async def list_jobs(self, run: Run) -> Listing:
         reader = JobReader()
-        await _read(run, reader)
+        await _read_all(run, reader)
         return await asyncio.to_thread(reader.listing)
 
     async def find_jobs(self, run: Run, refs: Sequence[JobRef]) -> Listing:
         reader = JobReader()
-        if await _look_up(run, reader, ids.operands(refs)):
-            await _look_up(run, reader, await asyncio.to_thread(reader.awaited))
+        as_spelt = list(dict.fromkeys(ref.number + "[]" * ("[" in ref.text) for ref in refs))
+        if await _look_up(run, reader, as_spelt):
+            found = reader.numbers()
+            respelt = [
+                each for each in ids.operands(ref for ref in refs if ref.number not in found) if each not in as_spelt
+            ]
+            await _look_up(run, reader, respelt + await asyncio.to_thread(reader.awaited))
         return await asyncio.to_thread(reader.listing)
 
     async def find_finished(self, run: Run, refs: Sequence[JobRef]) -> Listing:
@@ -79,14 +86,19 @@ class Torque(PbsFamily):
 
 async def _look_up(run: Run, reader: JobReader, operands: list[str]) -> bool:
     """Whether it read only these, and not the whole queue."""
-    is_few = len(operands) <= MAX_OPERANDS
-    if operands:
-        await _read(run, reader, *(operands if is_few else ()))
-    return is_few
+    if not operands:
+        return True
+    if len(operands) <= _MAX_OPERANDS:
+        reply = await run(*_LIST, *operands, stream=reader.feed)
+        if len(replies.NO_SUCH_JOB.findall(reply.error_text)) <= _MAX_UNKNOWN:
+            # A job that the site hides from this account is refused by id, and left out of the list.
+            replies.check(reply, "qstat", replies.NO_SUCH_JOB, replies.NOT_PERMITTED)
+            reader.end_reply()
+            return True
+    await _read_all(run, reader)
+    return False
 
 
-async def _read(run: Run, reader: JobReader, *operands: str) -> None:
-    reply = await run("qstat", "-f", "-x", "-t", *operands, stream=reader.feed)
-    # A job that the site hides from this account is refused by id, and left out of the list.
-    replies.check(reply, "qstat", *((replies.NO_SUCH_JOB, replies.NOT_PERMITTED) if operands else ()))
+async def _read_all(run: Run, reader: JobReader) -> None:
+    replies.check(await run(*_LIST, stream=reader.feed), "qstat")
     reader.end_reply()

@@ -12,13 +12,15 @@ FLAGS = "EfhInVXxz"
 MAX_LISTED_INDICES = 1000
 
 _NAME = re.compile(r"[!-~]{1,256}")
-# The node passes an output path through the shell's word expansion.
-_PATH = re.compile(r"(?:[A-Za-z0-9_./+=%-]|\$PBS_(?:JOBID|JOBNAME)\b|\$\{PBS_(?:JOBID|JOBNAME)\})+")
-_ARRAY_CONDITIONS = {
-    DependencyCondition.STARTED: "afterstartarray",
-    DependencyCondition.SUCCEEDED: "afterokarray",
-    DependencyCondition.FAILED: "afternotokarray",
-    DependencyCondition.FINISHED: "afteranyarray",
+# The node expands an output path as a shell would, and loses the output where that fails (6.1.3).
+_SHELL_CHARACTER = re.compile(r"""[\s"'`$&()*;<>?\\{|}]""")
+_PLACEHOLDER = re.compile(r"\$PBS_(?:JOBID|JOBNAME)\b|\$\{PBS_(?:JOBID|JOBNAME)\}")
+# Without the count [1], every element must meet the condition, and Torque deletes the job once one cannot.
+_ARRAY_CLAUSES = {
+    DependencyCondition.STARTED: ("afterstartarray:{counted}",),
+    DependencyCondition.SUCCEEDED: ("afterokarray:{job}",),
+    DependencyCondition.FAILED: ("afternotokarray:{counted}", "afteranyarray:{job}"),
+    DependencyCondition.FINISHED: ("afteranyarray:{job}",),
 }
 
 
@@ -50,15 +52,30 @@ def _check(spec: JobSpec) -> None:
     ):
         if value is not None:
             raise unsupported(f"Torque itself has no {field}. {alternative}", f"input.{field}")
-    for field, path in (("input.stdoutPath", spec.stdout_path), ("input.stderrPath", spec.stderr_path)):
-        if path is not None and not _PATH.fullmatch(path):
-            message = "Torque expands an output path as a shell would. Use letters, digits, _./+=%- and $PBS_JOBID."
-            raise bad_input(field, message)
+    _check_output(spec)
     if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node % spec.tasks_per_node:
         raise bad_input("input.tasksPerNode", "tasksPerNode must divide cpusPerNode.")
     if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node != spec.tasks_per_node:
         message = "Torque has one slot a CPU. Give cpusPerNode alone, and tell mpirun how many ranks go on a node."
         raise unsupported(message, "input.tasksPerNode")
+
+
+def _check_output(spec: JobSpec) -> None:
+    paths = {"input.stdoutPath": spec.stdout_path, "input.stderrPath": spec.stderr_path}
+    for field, path in paths.items():
+        if path is not None and (not path.isascii() or _SHELL_CHARACTER.search(_PLACEHOLDER.sub("", path))):
+            raise bad_input(
+                field, "Torque cannot write to a path with blanks, accents or a shell's special characters."
+            )
+    if all(paths.values()):
+        return
+    for field, part, separator in (("input.workDir", spec.work_dir, ","), ("input.name", spec.name, "/")):
+        if part is not None and (separator in part or _SHELL_CHARACTER.search(part)):
+            raise bad_input(
+                field,
+                f"Torque makes the output's path from this, and fails on a blank, '{separator}' or a shell's special "
+                "character. Leave those out, or give stdoutPath and stderrPath.",
+            )
 
 
 def _resources(spec: JobSpec, directives: Directives) -> list[str]:
@@ -91,5 +108,7 @@ def _array(array: ArraySpec) -> str:
     return listed if array.max_running is None else f"{listed}%{array.max_running}"
 
 
-def _dependency(when: DependencyCondition, job: str) -> str:
-    return f"{(_ARRAY_CONDITIONS if '[]' in job else qsub.CONDITIONS)[when]}:{job}"
+def _dependency(when: DependencyCondition, job: str) -> list[str]:
+    if "[]" not in job:
+        return [f"{qsub.CONDITIONS[when]}:{job}"]
+    return [clause.format(job=job, counted=job.replace("[]", "[][1]")) for clause in _ARRAY_CLAUSES[when]]

@@ -104,7 +104,7 @@ class Submission:
             condition, *operands = clause.split(":")
             if condition not in _CONDITIONS:
                 raise self._dialect.illegal("qsub", "-W")
-            for other in map(self._dialect.resolve, operands):
+            for other in (self._dialect.resolve(each.replace("[][1]", "[]")) for each in operands):
                 if other is None:
                     raise self._dialect.refusal(Complaint.BAD_DEPENDENCY)
                 index = None if isinstance(other, Job) else other.index
