@@ -24,8 +24,9 @@ def say(text: str) -> None:
 
 
 def run(*argv: str | Path, remedy: str) -> None:
-    if subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, cwd=ROOT).returncode:
-        sys.exit(f"setup: {remedy}")
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd=ROOT)
+    if done.returncode:
+        sys.exit(f"{(done.stdout + done.stderr).decode(errors='replace')}setup: {remedy}")
 
 
 def pip_install(*arguments: str | Path) -> None:
