@@ -74,6 +74,7 @@ class Scene:
     def __init__(self):
         self.queue = []
         self.accounting = []
+        self.accounting_seconds = 0
         self.unreadable = []
         self.site = Site("1", frozenset(Capability))
         self.marked = None
@@ -104,6 +105,7 @@ def _scripted(scenes):
             return await scenes[run.cluster].answer("find", scenes[run.cluster].queue, refs)
 
         async def find_finished(self, run, refs):
+            await asyncio.sleep(scenes[run.cluster].accounting_seconds)
             return await scenes[run.cluster].answer("accounting", scenes[run.cluster].accounting, refs)
 
         async def history(self, run, since, until, owners):

@@ -52,15 +52,6 @@ def task_of(tasks: Job, index: int) -> Job:
     return structs.replace(tasks, native_id=native_id, array_index=index, array_indices=None, alias=None)
 
 
-def find_task(rows: Iterable[Job], index: int) -> Job | None:
-    for row in rows:
-        if row.array_index == index:
-            return row
-        if row.array_indices and index in row.array_indices:
-            return task_of(row, index)
-    return None
-
-
 def counts(rows: Iterable[Job]) -> dict[tuple[JobState, JobOutcome | None], int]:
     tally: Counter[tuple[JobState, JobOutcome | None]] = Counter()
     for row in rows:

@@ -169,7 +169,7 @@ class Evidence:
         if unseen and not (is_overdue and (is_evidence or hidden)):
             gone.missing_since = None
         elif hidden:
-            gone.state = JobState.UNKNOWN
+            gone.state, gone.missing_since = JobState.UNKNOWN, None
         elif is_overdue and is_evidence:
             gone.state, gone.outcome = _FINISHED, JobOutcome.UNKNOWN
         else:

@@ -1,10 +1,11 @@
 """All that is known of one job number: a plain job, the parts of a heterogeneous one, or an array."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct, structs
 
-from adapters.cluster.arrays import find_task, indices_of
+from adapters.cluster.arrays import first_index, indices_of, task_of
 from adapters.cluster.memory import Memory
 from adapters.model.job import Job, JobRef, JobState
 from adapters.schedulers.protocol import Scheduler
@@ -20,6 +21,7 @@ class Family(Struct, gc=False):
     has_accounting: bool = False
     """Accounting has nothing to add: an array's finished tasks and a finished job's usage are in."""
     memory: Memory | None = None
+    _ranges: tuple[Job, ...] | None = None
 
     @property
     def as_of(self) -> float:
@@ -42,8 +44,17 @@ class Family(Struct, gc=False):
     def pick(self, ref: JobRef, scheduler: Scheduler) -> Job | None:
         if ref.index is None:
             return next((row for row in self.rows if scheduler.names(ref, row)), None)
-        task = find_task(self.leaves, ref.index) if self.is_array else None
+        task = self._task(ref.index) if self.is_array else None
         return task if task and scheduler.names(ref, task) else None
+
+    def _task(self, index: int) -> Job | None:
+        tasks = self.rows[0].tasks or ()
+        at = bisect_left(tasks, index, key=first_index)
+        if at < len(tasks) and tasks[at].array_index == index:
+            return tasks[at]
+        if self._ranges is None:
+            self._ranges = tuple(row for row in tasks if row.is_range)
+        return next((task_of(row, index) for row in self._ranges if index in (row.array_indices or ())), None)
 
 
 def by_number(rows: Iterable[Job]) -> dict[str, list[Job]]:

@@ -1,8 +1,10 @@
 """Jobs that finished in a window: accounting's, and those that only the queue or the gateway knows."""
 
+import asyncio
 import math
 import time
 from collections import OrderedDict
+from contextlib import suppress
 
 from adapters.cluster.evidence import Evidence
 from adapters.cluster.family import Family
@@ -48,13 +50,13 @@ class History:
         tracker = self._tracker
         until = min(until, time.time() + STEP_SECONDS)
         names = None if owners is None else sorted(owners)
+        live: dict[str, Family] = {}
+        # Accounting can answer for plain jobs while the queue is down. The look-up of arrays below says if not.
+        with suppress(ProblemError, TimeoutError):
+            async with asyncio.timeout(tracker.settings.timeout_seconds / 3):
+                live = dict((await self._reader.snapshot()).families)
         recorded = await tracker.read_accounting(lambda: tracker.scheduler.history(tracker.run, since, until, names))
         problem = recorded.problem
-        try:
-            live = dict((await self._reader.snapshot()).families)
-        except ProblemError:
-            # Accounting can answer for plain jobs while the queue is down. The look-up of arrays below says if not.
-            live = {}
         memories = await tracker.recalled(tracker.store.recall_ended(tracker.cluster, since, until))
         memories |= await tracker.recalled(tracker.store.recall(tracker.cluster, recorded.by_number))
         reading = tracker.reading(await tracker.ready(), recorded)

@@ -1,7 +1,6 @@
 """Submissions and actions across clusters. Nothing here raises: every failure is part of an answer, and is audited."""
 
 import asyncio
-import logging
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +13,10 @@ from adapters.cluster.cluster import Cluster
 from adapters.cluster.fleet import Fleet
 from adapters.cluster.memory import SubmitStatus
 from adapters.cluster.submissions import Answer, Request
-from adapters.model.problem import Problem, ProblemCode, ProblemError, forbidden
+from adapters.cluster.unexpected import internal
+from adapters.model.problem import Problem, ProblemError, forbidden
 from adapters.model.spec import Action, JobSpec
 from adapters.model.viewer import Scope, Viewer
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,9 +107,3 @@ class Mutator:
 
     def _problem(self, error: Exception) -> Problem:
         return error.problem if isinstance(error, ProblemError) else internal(error, self.request_id)
-
-
-def internal(error: BaseException, request_id: str) -> Problem:
-    """Logs what was unexpected. The client learns only the request's id."""
-    log.error("Request %s failed", request_id, exc_info=error)
-    return Problem(ProblemCode.INTERNAL, f"The gateway failed. Its log has the cause, under request {request_id}.")

@@ -2,22 +2,25 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from msgspec import structs
 
+from adapters.cluster.accounting import Accounting, Recorded
 from adapters.cluster.evidence import Evidence, Reading
-from adapters.cluster.family import Family, by_number, compacted
+from adapters.cluster.family import Family, compacted
 from adapters.cluster.memory import Memory
+from adapters.cluster.rows import Rows
 from adapters.cluster.runner import Runner
-from adapters.cluster.sharing import Batcher, Shared, Tasks, Timed, computed, timed
+from adapters.cluster.sharing import Batcher, Shared, Tasks, computed, timed
 from adapters.cluster.store import Store
+from adapters.cluster.unexpected import internal
 from adapters.model.job import Job, JobRef, JobState, Listing
-from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.problem import Problem, ProblemError
 from adapters.schedulers.protocol import Capability, Scheduler, Site
 
 log = logging.getLogger(__name__)
@@ -27,32 +30,6 @@ T = TypeVar("T")
 MAX_IDS = 10_000
 SITE_SECONDS = 300
 RECENT_FAMILIES = 20_000
-ACCOUNTING_PATIENCE_SECONDS = 3
-"""How long an answer about a job that is known to exist waits for accounting."""
-
-
-@dataclass(frozen=True, slots=True)
-class Rows:
-    """A listing, by job number."""
-
-    by_number: dict[str, list[Job]]
-    unreadable: frozenset[str | None]
-    unreadable_count: int
-    started_at: float
-    observed_at: float
-
-    def aliases(self) -> dict[str, Job]:
-        return {row.alias: row for rows in self.by_number.values() for row in rows if row.alias}
-
-    @property
-    def problem(self) -> Problem | None:
-        if not self.unreadable:
-            return None
-        return Problem(
-            ProblemCode.UNREADABLE_OUTPUT,
-            f"{self.unreadable_count} of the scheduler's records could not be read; the rest are given. "
-            "`hpcql check --record` saves the reply for a bug report.",
-        )
 
 
 class Tracker:
@@ -73,7 +50,9 @@ class Tracker:
         """Families that were looked up, or that finished and left the listing."""
         self.accounting_turns = accounting
         self._queue: Batcher[JobRef, tuple[Rows, dict[str, Memory]]] = Batcher(self._read_queue, tasks, MAX_IDS)
-        self._accounting: Batcher[JobRef, Rows] = Batcher(self._read_accounting, tasks, MAX_IDS)
+        self._accounting = Accounting(
+            lambda refs: self.read_accounting(lambda: scheduler.find_finished(run, refs)), tasks, MAX_IDS
+        )
 
     @property
     def retry_seconds(self) -> float:
@@ -93,6 +72,9 @@ class Tracker:
             fields = {"code": problem.code.value, "exit_code": problem.exit_code, "stderr": problem.stderr}
             log.warning("%s", problem.on(self.cluster).message, extra={"fields": fields})
             raise
+        except Exception as error:
+            # As a problem, a fault in one adapter leaves the other clusters' answers whole.
+            raise ProblemError(internal(error, secrets.token_hex(6))) from error
 
     def known(self, number: str) -> Family | None:
         listed, recent = self.listed.get(number), self.recent.get(number)
@@ -107,42 +89,30 @@ class Tracker:
 
     # ------------------------------------------------------------ reading
 
-    async def rows(self, listing: Timed[Listing]) -> Rows:
-        jobs, unreadable = listing.value.jobs, listing.value.unreadable
-
-        def stamp() -> dict[str, list[Job]]:
-            cluster, observed_at = self.cluster, listing.observed_at
-            for job in jobs:
-                job.cluster = cluster
-                job.observed_at = observed_at
-            return by_number(jobs)
-
-        grouped = await computed(len(jobs), stamp)
-        if unreadable:
-            log.warning("%s: %d records could not be read: jobs %s", self.cluster, len(unreadable), unreadable[:20])
-        return Rows(grouped, frozenset(unreadable), len(unreadable), listing.started_at, listing.observed_at)
-
     async def _read_queue(self, refs: list[JobRef]) -> tuple[Rows, dict[str, Memory]]:
         listing, memories = await asyncio.gather(
             timed(self.logged(self.scheduler.find_jobs(self.run, refs))),
             self.recalled(self.store.recall(self.cluster, {ref.number for ref in refs})),
         )
-        return await self.rows(listing), memories
-
-    async def _read_accounting(self, refs: list[JobRef]) -> Rows:
-        return await self.read_accounting(lambda: self.scheduler.find_finished(self.run, refs))
+        return await Rows.of(self.cluster, listing), memories
 
     async def read_accounting(self, read: Callable[[], Awaitable[Listing]]) -> Rows:
         async with self.accounting_turns:
-            return await self.rows(await timed(self.logged(read())))
+            return await Rows.of(self.cluster, await timed(self.logged(read())))
 
     async def recalled(self, recall: Awaitable[list[Memory]]) -> dict[str, Memory]:
-        """Reads go on without the store."""
+        """Reads go on without the store. A viewer's own view knows no job that the site hides from that viewer."""
         try:
-            return {memory.number: memory for memory in await recall}
+            memories = await recall
         except ProblemError as error:
             log.warning("%s", error.problem.message)
             return {}
+        is_own_only = self.settings.query_as == "viewer" and (await self.ready()).hides_other_jobs
+        return {
+            memory.number: memory
+            for memory in memories
+            if not is_own_only or all(row.owner == self.account for row in memory.rows)
+        }
 
     def reading(self, site: Site, rows: Rows) -> Reading:
         return Reading(
@@ -177,17 +147,21 @@ class Tracker:
             and (case.number in queue.by_number or case.number not in aliases)
         ]
         must_wait = with_accounting or not all(case.is_known for case in wanted)
-        accounting = await self._ask_accounting([numbers[case.number] for case in wanted], reading, must_wait)
-        families = await self._settle(cases, {case.number for case in wanted}, accounting)
+        asked = [numbers[case.number] for case in wanted] if reading.keeps_history else []
+        accounting = await self._accounting.ask(asked, must_wait=must_wait)
+        aliases |= accounting.aliases
 
         found: dict[str, Family | Problem] = {}
-        for number, family in families.items():
-            problem = _doubt(number, queue, family) or (accounting and _doubt(number, accounting, family))
-            if isinstance(accounting, Problem) and (with_accounting or not (family.rows or number in aliases)):
-                problem = accounting
+        for number, family in (await self._settle(cases, accounting)).items():
+            is_unknown = not family.rows and number not in aliases
+            problem = None
+            if number not in queue.by_number and (
+                number in queue.unreadable or (is_unknown and reading.has_illegible_rows)
+            ):
+                problem = queue.problem
+            elif number not in accounting.rows and (with_accounting or is_unknown):
+                problem = accounting.problem
             found[number] = problem or family
-        if isinstance(accounting, Rows) and not all(family.rows for family in families.values()):
-            aliases |= accounting.aliases()
         self.keep(
             each for each in found.values() if isinstance(each, Family) and (each.rows or each.number not in aliases)
         )
@@ -199,10 +173,9 @@ class Tracker:
         listing = await self.store.shared_listing(
             f"{self.cluster}:{self.account}", not_before, lambda: self.logged(self.scheduler.list_jobs(self.run))
         )
-        queue = await self.rows(listing)
+        queue = await Rows.of(self.cluster, listing)
         reading = self.reading(site, queue)
         memories = await self.recalled(self.store.recall_open(self.cluster))
-        memories = {number: each for number, each in memories.items() if self._should_list(each, queue)}
         recent = dict(self.recent)
         families, doubtful, departed = await computed(
             len(queue.by_number) + len(self.listed), lambda: self._sort_out(queue, memories.keys(), recent)
@@ -211,27 +184,22 @@ class Tracker:
         if unasked:
             memories |= await self.recalled(self.store.recall(self.cluster, unasked))
 
-        def examine() -> tuple[list[Evidence], dict[str, JobRef]]:
+        def examine() -> tuple[list[Evidence], list[JobRef]]:
             cases = [
                 Evidence(number, queue.by_number.get(number, ()), self.known(number), memories.get(number), reading)
                 for number in doubtful
             ]
             numbers = [case.number for case in cases if case.needs_accounting]
-            return cases, {number: self._ref(number, queue, memories) for number in numbers[:MAX_IDS]}
+            return cases, [self._ref(number, queue, memories) for number in numbers[:MAX_IDS]]
 
         cases, refs = await computed(len(listing.value.jobs) if doubtful else 0, examine)
-        accounting = await self._ask_accounting(list(refs.values()), reading, must_wait=False)
-        settled = await self._settle(cases, refs.keys(), accounting)
+        accounting = await self._accounting.ask(refs if reading.keeps_history else [], must_wait=False)
+        settled = await self._settle(cases, accounting)
         families.update((number, family) for number, family in settled.items() if family.rows)
         self.keep(departed)
         self.keep(settled[number] for number in settled.keys() & self.recent.keys())
         self.listed = families
         return families, queue
-
-    def _should_list(self, memory: Memory, queue: Rows) -> bool:
-        if memory.number in queue.by_number:
-            return True
-        return self.settings.query_as == "login" or memory.rows[0].owner == self.account
 
     def _may_be_remembered(self, number: str, queue: Rows) -> bool:
         known = self.known(number)
@@ -278,27 +246,9 @@ class Tracker:
         """Names the row's whole family."""
         return self.scheduler.parse_id(row.array_id or row.native_id) or JobRef(row.number, row.number)
 
-    async def _ask_accounting(self, refs: list[JobRef], reading: Reading, must_wait: bool) -> Rows | Problem | None:
-        if not refs or not reading.keeps_history:
-            return None
-        try:
-            async with asyncio.timeout(None if must_wait else ACCOUNTING_PATIENCE_SECONDS):
-                return await self._accounting.ask(refs)
-        except TimeoutError:
-            return None
-        except ProblemError as error:
-            return error.problem
-
-    async def _settle(
-        self, cases: Sequence[Evidence], asked: Collection[str], accounting: Rows | Problem | None
-    ) -> dict[str, Family]:
-        def recorded(number: str) -> Sequence[Job] | None:
-            if not isinstance(accounting, Rows) or number not in asked or number in accounting.unreadable:
-                return None
-            return accounting.by_number.get(number, None if None in accounting.unreadable else ())
-
+    async def _settle(self, cases: Sequence[Evidence], accounting: Recorded) -> dict[str, Family]:
         def weigh() -> tuple[dict[str, Family], list[Memory]]:
-            families = {case.number: case.weigh(recorded(case.number)) for case in cases}
+            families = {case.number: case.weigh(accounting.rows.get(case.number)) for case in cases}
             return families, [memory for family in families.values() if (memory := self._updated_memory(family))]
 
         families, memories = await computed(sum(case.row_count for case in cases), weigh)
@@ -331,10 +281,3 @@ class Tracker:
 
 def _standing(rows: Iterable[Job]) -> set[object]:
     return {(row.native_id, row.array_indices, row.state, row.outcome, row.stdout_pattern) for row in rows}
-
-
-def _doubt(number: str, rows: Rows | Problem, family: Family) -> Problem | None:
-    """A record that could not be read may have been this job's."""
-    if isinstance(rows, Problem) or number in rows.by_number:
-        return None
-    return rows.problem if number in rows.unreadable or (None in rows.unreadable and not family.rows) else None

@@ -1,7 +1,16 @@
 """A job's way from the queue into accounting: not found, finished and could-not-ask are three answers."""
 
+import asyncio
 import time
+from unittest.mock import patch
 
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adapters.cluster import accounting
+from adapters.cluster.arrays import indices_of
+from adapters.cluster.evidence import Evidence, Reading
+from adapters.model.job import JobState
 from adapters.schedulers.protocol import Capability, Site
 from tests.stage import ADMIN, DOWN, job, staged
 
@@ -131,3 +140,56 @@ async def test_a_heterogeneous_job_is_its_parts(stage):
     assert await stage.listed() == {"101+1": "QUEUED", "101+0": "QUEUED"}
     assert await stage.job(101, "nativeId tags") == {"nativeId": "101+0", "tags": ["both"]}
     assert await stage.job("101+1", "nativeId") == {"nativeId": "101+1"}
+
+
+async def test_accounting_that_is_always_slow_holds_up_no_list_and_still_gives_the_end(stage):
+    stage.scene.queue = [job(1, "RUNNING")]
+    await stage.listed()
+    stage.scene.queue, stage.scene.accounting, stage.scene.accounting_seconds = [], [job(1, "FAILED")], 0.3
+    with patch.object(accounting, "PATIENCE_SECONDS", 0.01):
+        assert await stage.listed() == {"1": "COMPLETING"}
+        async with asyncio.timeout(30):
+            while await stage.listed():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        assert await stage.job(1) == {"state": "FINISHED", "outcome": "FAILED"}
+
+
+async def test_history_has_accountings_usage_for_a_job_that_the_queue_still_shows(stage):
+    stage.scene.queue, stage.scene.accounting = [job(1, "FAILED")], [job(1, "FAILED", cpu_seconds=7)]
+    assert await stage.ask("{ jobHistory { nodes { cpuSeconds } } }") == {"nodes": [{"cpuSeconds": 7}]}
+
+
+async def test_a_fault_in_one_clusters_adapter_leaves_the_others_whole(stage, caplog):
+    stage.scene.queue, stage.scenes["b"].queue = ["not a row"], [job(1)]
+    response = await stage.post("{ jobs { totalCount } }")
+    assert response["data"] == {"jobs": {"totalCount": 1}}
+    assert [error["extensions"]["code"] for error in response["errors"]] == ["INTERNAL"]
+    assert "Traceback" in caplog.text
+
+
+def some_rows(states):
+    state = st.sampled_from(states)
+    spans = st.builds(range, st.integers(0, 6), st.integers(7, 12), st.integers(1, 3))
+    return st.lists(
+        st.builds(job, st.integers(0, 12).map("7_{}".format), state)
+        | st.builds(job, st.just("7_{}"), state, indices=spans)
+        | st.builds(job, st.just("7"), state, array_id=st.just("7")),
+        max_size=5,
+    )
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.lists(st.tuples(some_rows(["QUEUED", "RUNNING", "FAILED"]), st.none() | some_rows(["SUCCEEDED"])), max_size=4)
+)
+def test_no_run_of_readings_doubles_or_loses_a_task_or_finishes_one_without_evidence(readings):
+    family, seen, may_have_ended = None, set(), set()
+    for at, (queue, recorded) in enumerate(readings, 1):
+        family = Evidence("7", queue, family, None, Reading(at, at, 1000, keeps_history=True)).weigh(recorded)
+        told = [(index, row) for row in (*queue, *(recorded or ())) for index in indices_of([row])]
+        seen |= {index for index, _ in told}
+        may_have_ended |= {index for index, row in told if row.outcome}
+        tasks = [(index, row) for row in family.leaves for index in indices_of([row])]
+        assert sorted(index for index, _ in tasks) == sorted(seen)
+        assert {index for index, row in tasks if row.outcome} <= may_have_ended
+        assert all((row.state is JobState.FINISHED) == bool(row.outcome) for row in (*family.rows, *family.leaves))
