@@ -13,9 +13,10 @@ log = logging.getLogger(__name__)
 
 
 async def detect(runner_for: Callable[[type[Scheduler]], Runner]) -> type[Scheduler]:
-    """The first that is installed, in the registry's order."""
-    for candidate in SCHEDULERS.values():
-        run = runner_for(candidate)
+    """The first that is installed: one whose own table the settings have, else by the registry's order."""
+    runs = [runner_for(each) for each in SCHEDULERS.values()]
+    for run in sorted(runs, key=lambda each: each.scheduler.kind.value not in each.settings.model_fields_set):
+        candidate = run.scheduler
         try:
             is_installed = await candidate(run.settings.options(candidate.kind)).detect(run)
         except TransportError:

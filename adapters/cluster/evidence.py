@@ -117,7 +117,7 @@ class Evidence:
         for row in _uncovered(_distinct([row for row in recorded if row.state is _FINISHED]), rows):
             if row.outcome is JobOutcome.UNKNOWN and (was := earlier.get(row.native_id)) and was.state is _FINISHED:
                 row = was
-            rows.append(_filled(row, earlier.get(row.native_id, known[0] if known else None), _KEPT_FROM_EARLIER))
+            rows.append(_with_what_accounting_forgets(row, earlier.get(row.native_id), known))
         rows += _uncovered([row for row in known if row.state is _FINISHED], rows)
         for row in _uncovered(_distinct(recorded), rows):
             since = earlier[row.native_id].missing_since if row.native_id in earlier else None
@@ -257,6 +257,14 @@ def _filled(row: Job, other: Job | None, names: Iterable[str]) -> Job:
     if other is None:
         return row
     return structs.replace(row, **{name: getattr(other, name) for name in names if getattr(row, name) is None})
+
+
+def _with_what_accounting_forgets(row: Job, was: Job | None, siblings: Sequence[Job]) -> Job:
+    row = _filled(row, was or next(iter(siblings), None), _KEPT_FROM_EARLIER)
+    # Grid Engine's accounting names only the first host of a parallel job (8.1.9).
+    if was and was.node_names and was.started_at == row.started_at and {*(row.node_names or ())} < {*was.node_names}:
+        return structs.replace(row, node_names=was.node_names)
+    return row
 
 
 def _fuller(row: Job, other: Job | None) -> Job:

@@ -39,14 +39,15 @@ async def test_failed_accounting_is_an_error_for_a_job_that_the_queue_lacks(stag
 
 
 async def test_a_job_is_completing_until_accounting_has_it(stage):
-    stage.scene.queue = [job(1, "RUNNING", work_dir="/w")]
+    stage.scene.queue = [job(1, "RUNNING", work_dir="/w", node_names=("n1", "n2"))]
     assert await stage.listed() == {"1": "RUNNING"}
     stage.scene.queue = []
     assert await stage.listed() == {"1": "COMPLETING"}
     assert await stage.job(1) == {"state": "COMPLETING", "outcome": None}
-    stage.scene.accounting = [job(1, "FAILED", exit_code=3)]
+    stage.scene.accounting = [job(1, "FAILED", exit_code=3, node_names=("n1",))]
     assert await stage.listed() == {}
-    assert await stage.job(1, "outcome exitCode workDir") == {"outcome": "FAILED", "exitCode": 3, "workDir": "/w"}
+    found = await stage.job(1, "outcome exitCode workDir nodeNames")
+    assert found == {"outcome": "FAILED", "exitCode": 3, "workDir": "/w", "nodeNames": ["n1", "n2"]}
 
 
 async def test_time_passing_with_accounting_down_is_no_evidence(tmp_path):
