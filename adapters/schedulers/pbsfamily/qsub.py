@@ -100,7 +100,7 @@ def plan(
     is_certain = spec.array is None and not any(native.get(letter) for letter in "oejkJt")
     return SubmitPlan(
         argv=("qsub", *words, *spec.native_arguments),
-        script=wrap(spec, directives.lines, change_folder=change_folder),
+        script=wrap(spec, directives.lines, change_folder=change_folder, stay=True),
         env=env,
         stdout_pattern=spec.stdout_path if is_certain else None,
         stderr_pattern=spec.stderr_path if is_certain else None,
@@ -115,7 +115,8 @@ def read_reply(reply: Reply) -> SubmitReply:
     chatter = [line.strip() for line in reply.error_text.splitlines() if line.strip()]
     if at is not None and (reply.exit_code == 0 or (has_server and not chatter)):
         return SubmitReply(printed.pop(at), messages=(*printed, *chatter))
-    if replies.NEVER_CONNECTED.search(reply.error_text):
+    # qsub tries again after a failure to connect, so only its last word shows that the server never had the job.
+    if chatter and replies.NEVER_CONNECTED.search(chatter[-1]):
         return SubmitReply(problem=replies.failure(reply, "qsub"))
     if reply.exit_code and not replies.is_outage(reply) and _REFUSAL.search(reply.error_text):
         message = "The scheduler refused the job. Its own words are in `stderr`: mend that, and submit again."

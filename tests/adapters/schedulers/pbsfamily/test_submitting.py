@@ -155,7 +155,15 @@ def test_a_server_that_was_never_reached_made_no_job(kind, number):
     assert (answer.problem.code, answer.may_exist) == (ProblemCode.SCHEDULER_UNAVAILABLE, False)
 
 
-@pytest.mark.parametrize("reply", [Reply(1, b"", b"qsub: End of File\n"), Reply(0, b"Welcome\n"), Reply(137)])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(1, b"", b"qsub: End of File\n"),
+        Reply(0, b"Welcome\n"),
+        Reply(137),
+        Reply(1, b"", b"Cannot connect to specified server host\nqsub: End of File\n"),
+    ],
+)
 def test_any_other_failure_may_have_made_a_job(reply):
     answer = adapter("torque").read_submit_reply(reply, None)
     assert (answer.native_id, answer.may_exist) == (None, True)
