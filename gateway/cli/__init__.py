@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import demo, import_ood, schema, serve, state, token
+from gateway.cli import check, demo, import_ood, schema, serve, state, token
 from gateway.errors import StartupError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(demo.demo)
+app.command()(check.check)
 app.command()(schema.schema)
 app.add_typer(token.app, name="token")
 app.add_typer(state.app, name="state")

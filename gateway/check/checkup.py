@@ -1,0 +1,102 @@
+"""Takes the steps in order, and stops on a cluster where the next could only fail the same way."""
+
+import asyncio
+import logging
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapters.cluster.cluster import Cluster
+from adapters.cluster.fleet import Fleet
+from adapters.cluster.store.sqlite import IN_MEMORY, SqliteStore
+from adapters.model.problem import ProblemError
+from gateway.check import reading
+from gateway.check.access import check_access, check_acting
+from gateway.check.recorder import Recorder, prepare_folder
+from gateway.check.report import Finding, Report, Verdict
+from gateway.check.state import check_state
+from gateway.check.trial import Trial, TrialJob
+from gateway.errors import StartupError
+from gateway.logs import configure_logs
+from gateway.settings import Settings
+
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    clusters: list[str]
+    user: str | None
+    trial: Trial | None
+    record_folder: Path | None
+
+
+def run_checkup(settings: Settings, plan: Plan) -> int:
+    """Returns the exit code."""
+    configure_logs("error", "text")
+    # The report says it all, with the remedy.
+    logging.disable(logging.WARNING)
+    if plan.record_folder:
+        prepare_folder(plan.record_folder)
+    report = Report()
+    try:
+        asyncio.run(_check_all(report, settings, plan))
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        report.note("Interrupted.")
+        return INTERRUPTED
+    if plan.record_folder:
+        report.note(f"The masked replies are in {plan.record_folder}. Look through them before you pass them on.")
+    report.summarize()
+    return int(report.has_failed)
+
+
+async def _check_all(report: Report, settings: Settings, plan: Plan) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    # As Ctrl-C does, so that the job of --submit is not left behind.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    try:
+        # With a store of its own, the check leaves nothing in a running gateway's.
+        fleet = Fleet(settings.clusters, settings.custom_fields, SqliteStore(IN_MEMORY))
+    except (ProblemError, ValueError) as error:
+        raise StartupError(str(error)) from None
+    try:
+        report.heading("Gateway")
+        await check_state(report, settings.server.state_url)
+        for name in plan.clusters:
+            report.heading(f"Cluster {name}")
+            cluster = fleet.clusters[name]
+            recorder = Recorder(cluster.transport)
+            if plan.record_folder:
+                cluster.transport = recorder
+            if not await _check_cluster(report, fleet, cluster, recorder, plan):
+                report.add(Finding("the rest", Verdict.SKIPPED, "Mend that first."))
+            if plan.record_folder:
+                with report.step("record", "masking the replies") as step:
+                    folder = plan.record_folder / name
+                    step.text = await asyncio.to_thread(recorder.save, folder, cluster.kind, report.section)
+    finally:
+        await fleet.close()
+
+
+async def _check_cluster(report: Report, fleet: Fleet, cluster: Cluster, recorder: Recorder, plan: Plan) -> bool:
+    """Whether every step was taken."""
+    with recorder.about_the_site():
+        if not await check_access(report, cluster):
+            return False
+        tracker = await reading.check_commands(report, cluster)
+        site = await reading.check_scheduler(report, cluster, tracker) if tracker else None
+        if tracker is None or site is None:
+            return False
+        await reading.check_inventory(report, tracker)
+    listing = await reading.check_queue(report, tracker)
+    await reading.check_accounting(report, tracker, site)
+    reading.check_visibility(report, cluster, site, listing)
+    await reading.check_clock(report, cluster)
+    if not await check_acting(report, cluster, plan.user):
+        return plan.trial is None
+    if plan.trial:
+        await TrialJob(report, fleet, cluster, plan.user or cluster.login_account, plan.trial).run()
+    return True

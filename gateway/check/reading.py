@@ -1,0 +1,163 @@
+"""The steps that ask the scheduler, and change nothing."""
+
+import posixpath
+import time
+from datetime import datetime
+
+from adapters.cluster.arrays import size
+from adapters.cluster.cluster import Cluster
+from adapters.cluster.detection import detect
+from adapters.cluster.tracker import Tracker
+from adapters.model.job import JobState, Listing
+from adapters.model.native import SchedulerKind
+from adapters.model.problem import ProblemCode, ProblemError
+from adapters.schedulers.protocol import Capability, Site
+from gateway.check.report import Finding, Report, Verdict, counted
+
+HISTORY_SECONDS = 86400
+NOTICED_SKEW_SECONDS = 5
+HARMFUL_SKEW_SECONDS = 60
+
+_LOCATE = 'for each; do path=$(command -v -- "$each") && [ -x "$path" ] && printf "%s\\n" "$path" || echo; done'
+_HISTORY_SWITCHES = {
+    SchedulerKind.SLURM: "run slurmdbd and set AccountingStorageType",
+    SchedulerKind.GRID_ENGINE: "install qacct and set accounting=true in reporting_params",
+    SchedulerKind.PBS: "set job_history_enable",
+    SchedulerKind.TORQUE: "set keep_completed",
+    SchedulerKind.LSF: "install bhist or bacct on the login host",
+}
+
+
+async def check_commands(report: Report, cluster: Cluster) -> Tracker | None:
+    with report.step("commands", "looking for the scheduler's commands") as step:
+        tracker = (await cluster.view_as(cluster.login_account)).tracker
+        run, title, names = tracker.run, tracker.scheduler.title, tracker.scheduler.commands
+        reply = await run.send(("/bin/sh", "-c", _LOCATE, "hpcql", *map(run.path, names)), b"", {})
+        found = {name: path for name, path in zip(names, reply.text.split("\n"), strict=False) if path}
+        missing = ", ".join(run.path(name) for name in names if name not in found)
+        table = f"[clusters.{cluster.id}]"
+        if not found:
+            where = cluster.settings.bin_dir or "the PATH"
+            step.fail(f"None of {title}'s commands is in {where}. Set bin_dir or setup under {table}, or scheduler.")
+        elif missing:
+            step.warn(f"Not found: {missing}. What needs them will fail. Set commands or setup under {table}.")
+        elif unused := ", ".join(name for name in cluster.settings.commands if name not in names):
+            step.warn(f"commands under {table} has {unused}, but {title}'s are {', '.join(names)}. Correct the name.")
+        else:
+            folders = dict.fromkeys(map(posixpath.dirname, found.values()))
+            step.text = f"all {len(found)} of {title}'s, in {' and '.join(folders)}"
+    return None if step.has_failed else tracker
+
+
+async def check_scheduler(report: Report, cluster: Cluster, tracker: Tracker) -> Site | None:
+    title = tracker.scheduler.title
+    with report.step("scheduler", f"asking {title} about itself") as step:
+        try:
+            site = await tracker.ready()
+        except ProblemError as error:
+            step.fail_with(error.problem)
+            if error.problem.code in (ProblemCode.COMMAND_FAILED, ProblemCode.UNREADABLE_OUTPUT):
+                step.text += f"\n{await _remedy(cluster, tracker)}"
+        else:
+            step.text = f"{title}, version {site.version or 'unknown'}"
+            if cluster.settings.scheduler is None:
+                step.text += " (detected)"
+    return None if step.has_failed else site
+
+
+async def _remedy(cluster: Cluster, tracker: Tracker) -> str:
+    """Three schedulers have a qstat."""
+    table = f"[clusters.{cluster.id}]"
+    if await tracker.scheduler.detect(tracker.run):
+        return f"If it works in your own shell, give the gateway what that has, with env or setup under {table}."
+    try:
+        other = await detect(lambda each: cluster.runner(scheduler=each))
+    except ProblemError:
+        return f"These are not {tracker.scheduler.title}'s commands. Set bin_dir or scheduler under {table}."
+    return f'The host has {other.title}. Set scheduler = "{other.kind.value}" under {table}, or bin_dir.'
+
+
+async def check_inventory(report: Report, tracker: Tracker) -> None:
+    with report.step("inventory", "reading queues and nodes") as step:
+        queues = await tracker.scheduler.queues(tracker.run)
+        nodes = await tracker.scheduler.compute_nodes(tracker.run)
+        step.text = f"{counted(len(queues), 'queue')} and {counted(len(nodes), 'node')}"
+
+
+async def check_queue(report: Report, tracker: Tracker) -> Listing:
+    listing = Listing()
+    with report.step("queue", "listing jobs") as step:
+        began = time.monotonic()
+        listing = await tracker.scheduler.list_jobs(tracker.run)
+        step.text = counted(_job_count(listing, finished=False), "unfinished job")
+        _judge(step, tracker, listing, time.monotonic() - began)
+    return listing
+
+
+async def check_accounting(report: Report, tracker: Tracker, site: Site) -> None:
+    with report.step("accounting", "reading the last 24 hours") as step:
+        if Capability.HISTORY in site.capabilities:
+            began, now = time.monotonic(), time.time()
+            listing = await tracker.scheduler.history(tracker.run, now - HISTORY_SECONDS, now, None)
+            step.text = counted(_job_count(listing, finished=True), "finished job")
+            _judge(step, tracker, listing, time.monotonic() - began)
+        else:
+            step.warn(
+                "It is switched off, so there is no jobHistory, and a job's outcome may be UNKNOWN. "
+                f"The site can {_HISTORY_SWITCHES.get(tracker.scheduler.kind, 'switch it on')}."
+            )
+
+
+def _job_count(listing: Listing, *, finished: bool) -> int:
+    return sum(size(job) for job in listing.jobs if not job.is_parent and (job.state is JobState.FINISHED) == finished)
+
+
+def _judge(step: Finding, tracker: Tracker, listing: Listing, seconds: float) -> None:
+    if listing.unreadable:
+        numbers = ", ".join(filter(None, listing.unreadable[:10])) or "unknown"
+        step.fail(
+            f"{step.text}, and {counted(len(listing.unreadable), 'record')} that could not be read (job: {numbers}). "
+            "Please report it, with what --record DIR saves."
+        )
+    elif seconds > tracker.settings.timeout_seconds / 2:
+        step.warn(
+            f"{step.text}, but reading took {seconds:.0f} s of the {tracker.settings.timeout_seconds:g} allowed. "
+            f"Raise timeout_seconds and cache_seconds under [clusters.{tracker.cluster}]."
+        )
+
+
+def check_visibility(report: Report, cluster: Cluster, site: Site, listing: Listing) -> None:
+    login, step = cluster.login_account, Finding("visibility")
+    if cluster.settings.query_as == "viewer":
+        step.text = "the queue is read as each viewer"
+    elif site.hides_other_jobs:
+        step.warn(
+            f"The site hides other people's jobs from {login}, so only that account's would be served. "
+            f'Set query_as = "viewer" under [clusters.{cluster.id}], or make the account an operator.'
+        )
+    elif others := {job.owner for job in listing.jobs} - {login, None}:
+        step.text = f"{login} sees the jobs of {counted(len(others), 'other user')}"
+    else:
+        step.text = f"no setting is known to hide jobs from {login}, though nobody else's were listed"
+    report.add(step)
+
+
+async def check_clock(report: Report, cluster: Cluster) -> None:
+    with report.step("clock", "asking the time") as step:
+        asked_at = time.time()
+        reply = await cluster.runner().send(("date", "-u", "+%Y-%m-%dT%H:%M:%SZ"), b"", {})
+        try:
+            theirs = datetime.fromisoformat(reply.text.strip()).timestamp()
+        except ValueError:
+            step.verdict, step.text = Verdict.SKIPPED, "`date -u` printed no time."
+            return
+        # The least difference that the round trip and the whole seconds cannot explain.
+        ahead, behind = theirs - time.time(), asked_at - theirs - 1
+        skew = max(ahead, behind)
+        if skew <= NOTICED_SKEW_SECONDS:
+            step.text = f"within {NOTICED_SKEW_SECONDS} s of this machine's"
+        else:
+            (step.fail if skew > HARMFUL_SKEW_SECONDS else step.warn)(
+                f"It is {skew:,.0f} s {'ahead of' if ahead > behind else 'behind'} this machine's, which shifts "
+                "history windows and certificates. Run NTP on both."
+            )

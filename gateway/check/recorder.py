@@ -1,0 +1,125 @@
+"""A transport that keeps each reply. Only masked text is written, and never a command's input or variables."""
+
+import json
+import platform
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from adapters.model.command import Command, Reply, Stream
+from adapters.model.native import SchedulerKind
+from adapters.model.problem import ProblemCode, ProblemError, bad_input
+from adapters.transport.protocol import Transport
+from gateway.check.layouts import masked_arguments, masked_jobs
+from gateway.check.mask import Mask
+from gateway.check.report import Finding, counted
+from gateway.errors import StartupError
+
+
+@dataclass(slots=True)
+class _Exchange:
+    argv: tuple[str, ...]
+    may_hold_jobs: bool
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytes = b""
+    exit_code: int | None = None
+    problem: ProblemCode | None = None
+
+
+def prepare_folder(folder: Path) -> None:
+    """An empty one, so that passing it on gives away nothing else."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise StartupError(f"--record: {folder} is not empty. Name a new folder.")
+    except OSError as error:
+        raise StartupError(f"--record: {folder} cannot be used: {error.strerror}. Name a new folder.") from None
+
+
+class Recorder:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._exchanges: list[_Exchange] = []
+        self._may_hold_jobs = True
+
+    @property
+    def login_account(self) -> str:
+        return self._transport.login_account
+
+    @property
+    def where(self) -> str:
+        return self._transport.where
+
+    @property
+    def connection_count(self) -> int:
+        return self._transport.connection_count
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    @contextmanager
+    def about_the_site(self) -> Iterator[None]:
+        """For commands that print no job's record. Their replies keep all their numbers."""
+        self._may_hold_jobs = False
+        try:
+            yield
+        finally:
+            self._may_hold_jobs = True
+
+    async def run(self, command: Command, *, account: str | None = None, stream: Stream | None = None) -> Reply:
+        exchange = _Exchange(command.argv, self._may_hold_jobs)
+        self._exchanges.append(exchange)
+
+        def copy(piece: bytes) -> None:
+            exchange.stdout += piece
+            if stream:
+                stream(piece)
+
+        try:
+            reply = await self._transport.run(command, account=account, stream=copy if stream else None)
+        except ProblemError as error:
+            exchange.problem = error.problem.code
+            raise
+        exchange.stdout += reply.stdout
+        exchange.stderr, exchange.exit_code = reply.stderr, reply.exit_code
+        return reply
+
+    def save(self, folder: Path, kind: SchedulerKind | None, findings: Sequence[Finding]) -> str:
+        """Returns a line for the report. Findings lose their text, which names hosts and quotes stderr."""
+        mask = Mask(kind)
+        try:
+            folder.mkdir()
+            index = {
+                "hpcql": version("hpcql"),
+                "python": platform.python_version(),
+                "scheduler": kind and kind.value,
+                "steps": [
+                    {"step": each.step, "verdict": each.verdict.value, "code": each.problem and each.problem.code.value}
+                    for each in findings
+                ],
+                "commands": [_save(folder, at, each, mask) for at, each in enumerate(self._exchanges, 1)],
+            }
+            (folder / "index.json").write_text(json.dumps(index, indent=2) + "\n")
+        except OSError as error:
+            raise bad_input("record", f"{folder} cannot be written: {error.strerror}. Name another folder.") from None
+        return f"{counted(len(self._exchanges), 'command')} in {folder}"
+
+
+def _save(folder: Path, number: int, exchange: _Exchange, mask: Mask) -> dict[str, object]:
+    argv = (posixpath.basename(exchange.argv[0]), *exchange.argv[1:])
+    stdout, stderr = (each.decode(errors="surrogateescape") for each in (exchange.stdout, exchange.stderr))
+    texts = {
+        "stdout": masked_jobs(mask, argv, stdout) if exchange.may_hold_jobs else mask.with_numbers(stdout),
+        "stderr": mask.without_numbers(stderr) if exchange.may_hold_jobs else mask.with_numbers(stderr),
+    }
+    arguments = masked_arguments(mask, argv)
+    stem = f"{number:03}-{re.sub('[^A-Za-z]', '', arguments[0])[:20]}"
+    files = {name: f"{stem}.{name}" for name, text in texts.items() if text}
+    for name, file in files.items():
+        (folder / file).write_bytes(texts[name].encode(errors="surrogateescape"))
+    problem = exchange.problem and exchange.problem.value
+    return {"argv": arguments, "exit_code": exchange.exit_code, "problem": problem, **files}

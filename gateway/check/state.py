@@ -1,0 +1,39 @@
+"""Whether the gateway can use its stored state."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from adapters.cluster.store import open_store
+from adapters.cluster.store.sqlite import IN_MEMORY
+from gateway.check.report import Finding, Report, counted
+from gateway.settings.tables import SQLITE
+
+
+async def check_state(report: Report, url: str) -> None:
+    with report.step("state", "opening the store") as step:
+        file = url.removeprefix(SQLITE) if url.startswith(SQLITE) else None
+        if file == IN_MEMORY:
+            step.warn("It is kept in memory, so a restart forgets every idempotency key. Set state under [server].")
+        elif file is None or _is_ready(step, Path(file)):
+            store = open_store(url)
+            try:
+                unconfirmed = await store.unconfirmed_submissions()
+            finally:
+                await store.close()
+            step.text = f"SQLite in {file}" if file else f"Redis at {urlsplit(url).netloc.rpartition('@')[2]}"
+            if unconfirmed:
+                step.text += f", with {counted(len(unconfirmed), 'unconfirmed submission')}"
+
+
+def _is_ready(step: Finding, file: Path) -> bool:
+    """A missing file is not made: under sudo it would be root's, and the gateway could not open it."""
+    folder = next(each for each in file.absolute().parents if os.access(each, os.F_OK))
+    exists = os.access(file, os.F_OK)
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        step.fail(f"{folder} is not a folder that this account can write to. Change that, or set state under [server].")
+    elif exists and not os.access(file, os.W_OK):
+        step.fail(f"This account cannot write to {file}. Run the check as the gateway's account, or change its owner.")
+    elif not exists:
+        step.text = f"SQLite; the gateway will make {file}"
+    return exists and not step.has_failed
