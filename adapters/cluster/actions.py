@@ -77,6 +77,7 @@ def allowed_actions(cluster: Cluster, viewer: Viewer, job: Job) -> list[JobActio
         action
         for action in JobAction
         if (action not in NEEDS or NEEDS[action] in site.value.capabilities)
+        and (job.array_index is None or action not in view.tracker.scheduler.whole_array_actions)
         and _can_take_effect(view.tracker.scheduler, action, job)
     ]
 

@@ -38,6 +38,7 @@ class GridEngine(Scheduler):
     commands = ("qstat", "qacct", "qsub", "qdel", "qhold", "qrls", "qmod", "qalter", "qhost", "qconf")
     environment = {"TZ": submission.UTC, "LC_ALL": "C", "SGE_LONG_QNAMES": "-1"}
     unset = ("SGE_DEBUG_LEVEL", "SGE_QACCT_DEBUG", "SGE_ND", "MORE_INFO")
+    whole_array_actions = (JobAction.UPDATE,)
     id_examples = "12 or 12.7"
 
     def __init__(self, options: Table) -> None:

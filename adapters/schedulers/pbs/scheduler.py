@@ -27,11 +27,11 @@ _IN_HISTORY = re.compile("Job has finished")
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.$-]*")
 _CLOCK_SKEW_SECONDS = 600
 _DAY_SECONDS = 86_400
-_WHOLE_ARRAY_ONLY = (JobAction.HOLD, JobAction.RELEASE, JobAction.UPDATE)
 
 
 class Pbs(PbsFamily):
     kind = SchedulerKind.PBS
+    whole_array_actions = (JobAction.HOLD, JobAction.RELEASE, JobAction.UPDATE)
     title = "PBS"
     native = NATIVE
     options_table = PbsOptions
@@ -97,7 +97,7 @@ class Pbs(PbsFamily):
     async def act(self, run: Run, action: Action, targets: Sequence[Target]) -> Mapping[str, Problem]:
         problem = Problem(ProblemCode.UNSUPPORTED, "PBS cannot do this to one subjob. Name the whole array instead.")
         subjobs = (each.job for each in targets if each.job.array_index is not None)
-        refused = {job.native_id: problem for job in subjobs if action.kind in _WHOLE_ARRAY_ONLY}
+        refused = {job.native_id: problem for job in subjobs if action.kind in self.whole_array_actions}
         others = [each for each in targets if each.job.native_id not in refused]
         return {**refused, **await super().act(run, action, others)}
 

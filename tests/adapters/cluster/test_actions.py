@@ -4,6 +4,8 @@ from unittest.mock import patch
 import pytest
 
 from adapters.cluster import actions
+from adapters.model.spec import JobAction
+from adapters.schedulers.slurm import Slurm
 from tests.stage import ADMIN, COLLEAGUE, DOWN, STRANGER, job, staged
 
 
@@ -122,3 +124,10 @@ async def test_a_fault_in_the_gateway_is_a_problem_with_only_the_requests_id(sta
     assert "r1" in problem["message"]
     assert "division" in caplog.text
     assert "division" not in problem["message"]
+
+
+async def test_a_task_is_not_offered_what_only_its_array_can_take(stage):
+    stage.scene.queue = [job("7_{}", indices=range(3))]
+    with patch.object(Slurm, "whole_array_actions", (JobAction.HOLD,)):
+        assert await stage.job(7, "allowedActions") == {"allowedActions": ["CANCEL", "HOLD", "UPDATE"]}
+        assert await stage.job("7_1", "allowedActions") == {"allowedActions": ["CANCEL", "UPDATE"]}
