@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -16,6 +16,7 @@ from adapters.cluster.detection import detect
 from adapters.cluster.family import Family
 from adapters.cluster.history import History
 from adapters.cluster.inventory import Inventory
+from adapters.cluster.line import Line
 from adapters.cluster.memory import Memory, Origin
 from adapters.cluster.reader import Reader
 from adapters.cluster.runner import CommandObserver, Runner
@@ -38,6 +39,8 @@ log = logging.getLogger(__name__)
 
 IDLE_VIEW_SECONDS = 600
 MAX_ID_CHARACTERS = 300
+REPLAY_PATIENCE_SECONDS = 2
+"""How long the answer to a key that was accepted earlier waits to show its job as it now stands."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,12 +82,12 @@ class Cluster:
         self.transport = open_transport(
             settings.ssh, act_as=settings.act_as, setup=settings.setup, env=settings.env, min_uid=settings.min_uid
         )
-        self.submit_turns = asyncio.Semaphore(settings.max_submit_commands)
         self.deadline_seconds = settings.timeout_seconds + 1
         """Of a whole read. A command's own deadline comes first, since its error says more."""
         self._store = store
         self._observer = observer
         self._tasks = Tasks()
+        self.line = Line(settings.max_submit_commands, self._probe, self._tasks, min(settings.min_refresh_seconds, 1))
         self._scheduler = SCHEDULERS[settings.scheduler] if settings.scheduler else None
         self._detection = Shared.of(lambda: detect(lambda each: self.runner(scheduler=each)), self._tasks, 1)
         self._accounting_turns = asyncio.Semaphore(settings.max_accounting_commands)
@@ -92,7 +95,6 @@ class Cluster:
         self._homes: dict[str, Shared[str]] = {}
         self._outputs: dict[str, Batcher[output.Slice, dict[output.Slice, output.Chunk | Problem | None]]] = {}
         self._submitters: dict[str | None, Runner] = {}
-        self._submit_outage: tuple[float, Problem] | None = None
         self._touch_mark: str | None = None
         self._retired_hits = self._retired_misses = 0
 
@@ -292,21 +294,13 @@ class Cluster:
 
     # ------------------------------------------------------------ submitting
 
-    @asynccontextmanager
-    async def submit_turn(self) -> AsyncIterator[None]:
-        """Those who queued behind a submission that timed out fail with it, and do not each wait out a deadline."""
-        asked_at = time.time()
-        async with self.submit_turns:
-            if self._submit_outage and self._submit_outage[0] > asked_at:
-                raise ProblemError(self._submit_outage[1])
-            yield
+    async def _probe(self) -> None:
+        tracker = (await self.view_as(self.login_account)).tracker
+        await tracker.site.get(0)
 
     def note_submit(self, run: Runner, problem: Problem | None) -> None:
         self._submitters[run.account] = run
-        self._submit_outage = None
-        if problem and problem.code in (ProblemCode.TIMEOUT, ProblemCode.SCHEDULER_UNAVAILABLE):
-            message = "The scheduler is not taking submissions, so this one was not sent. Send it again later."
-            self._submit_outage = time.time(), Problem(ProblemCode.SCHEDULER_UNAVAILABLE, message)
+        self.line.note(problem)
 
     async def find_marked(self, origin: Origin) -> str | None:
         tracker = (await self.view_as(origin.owner)).tracker
@@ -354,8 +348,8 @@ class Cluster:
         """The job that a submission made: as the scheduler shows it if `ask`, else as far as the gateway knows."""
         view = await self.view_as(origin.owner)
         if ask:
-            with suppress(ProblemError):
-                (found,) = await self.find(viewer, [native_id])
+            with suppress(ProblemError, TimeoutError):
+                (found,) = await asyncio.wait_for(self.find(viewer, [native_id]), REPLAY_PATIENCE_SECONDS)
                 if isinstance(found, Job):
                     return found
         family = self._as_submitted(view.tracker.scheduler, native_id, origin)

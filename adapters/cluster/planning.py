@@ -56,7 +56,7 @@ async def preview(cluster: Cluster, viewer: Viewer, spec: JobSpec) -> Preview:
     try:
         planned = await plan(cluster, viewer, spec, new_marker())
         command = (planned.run.path(planned.plan.argv[0]), *planned.plan.argv[1:])
-        async with cluster.submit_turns:
+        async with cluster.line.turns:
             verdict = await (await cluster.view_of(viewer)).tracker.scheduler.test_submit(planned.run, planned.plan)
     except ProblemError as error:
         return Preview(command, error.problem.on(cluster.id))

@@ -48,8 +48,6 @@ if mkdir -m 700 "$receipt" 2>/dev/null; then
   fi
   # With the disk full the code cannot be kept, but this reply can still carry it.
   finish $code || { echo $code; cat "$receipt/out"; cat "$receipt/err" >&2; exit 0; }
-else
-  for _ in 1 2 3 4 5; do [ -d "$receipt" ] && [ ! -s "$receipt/code" ] && sleep 1; done
 fi
 report unwritable
 """

@@ -87,14 +87,20 @@ class Outage:
         self._problem: Problem | None = None
         self._at = 0.0
         self._usual_seconds = 0.0
+        self._trying_since: float | None = None
+
+    def note(self, problem: Problem) -> None:
+        self._problem, self._at = problem, time.time()
 
     async def watch(self, read: Awaitable[T]) -> T:
-        began = time.time()
+        began = self._trying_since = time.time()
         try:
             value = await read
         except ProblemError as error:
-            self._problem, self._at = error.problem, time.time()
+            self.note(error.problem)
             raise
+        finally:
+            self._trying_since = None
         self._problem, self._usual_seconds = None, time.time() - began
         return value
 
@@ -105,7 +111,8 @@ class Outage:
     async def wait(self, task: asyncio.Task[T]) -> T:
         problem = self._problem
         if problem and problem.retryable and time.time() - self._at < OUTAGE_SECONDS:
-            await asyncio.wait([task], timeout=RETRY_PATIENCE_SECONDS + 2 * self._usual_seconds)
+            tried_seconds = time.time() - self._trying_since if self._trying_since else 0
+            await asyncio.wait([task], timeout=max(0, RETRY_PATIENCE_SECONDS + 2 * self._usual_seconds - tried_seconds))
             if not task.done() and self._problem:
                 raise ProblemError(self._problem)
         return await asyncio.shield(task)
@@ -129,6 +136,11 @@ class Shared(Generic[T]):
     @property
     def is_loading(self) -> bool:
         return self._loading is not None and not self._loading.done()
+
+    def fail(self, problem: Problem) -> None:
+        """Takes a failure that was met elsewhere for its own."""
+        self.latest = None
+        self._outage.note(problem)
 
     def within(self, max_age: float) -> Timed[T] | None:
         return self.latest if self.latest and time.time() - self.latest.observed_at < max_age else None

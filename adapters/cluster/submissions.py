@@ -18,7 +18,7 @@ from adapters.cluster import planning, receipts
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.memory import Origin, Submission, SubmitStatus
 from adapters.cluster.receipts import Receipt, Standing
-from adapters.cluster.sharing import Tasks
+from adapters.cluster.sharing import Tasks, deadline
 from adapters.cluster.store import Store
 from adapters.model.indices import Indices
 from adapters.model.job import Job
@@ -31,13 +31,16 @@ from adapters.transport.protocol import TransportError
 log = logging.getLogger(__name__)
 
 SENDING_SECONDS = 5
-"""How long another gateway's try is given to reach the cluster before a question about it makes it void."""
+"""How long another gateway's try is given to reach the cluster before a question about it makes it void, and to
+end before its job is looked for by its marker."""
+LOOK_AGAIN_SECONDS = 0.25
 
 _ASK_AGAIN = " There may be a job: send the same key again, or ask `submission`."
 _STOPPING = Problem(ProblemCode.STATE_UNAVAILABLE, "The gateway is stopping. Send the same key again.")
 _VOID = Problem(ProblemCode.CLUSTER_UNREACHABLE, "The submission never reached the scheduler. Send it again.")
 _OPEN = Problem(ProblemCode.TIMEOUT, "The submit command has not answered yet.")
 _NOT_THERE_YET = Problem(ProblemCode.TIMEOUT, "The submission has not reached the cluster yet.")
+_LATE = Problem(ProblemCode.TIMEOUT, "The cluster did not answer in time. Try again, or raise timeout_seconds.")
 _CONFLICT = Problem(
     ProblemCode.CONFLICT,
     "This idempotency key was used for a different job. Use a new key for a new job.",
@@ -68,6 +71,14 @@ class Answer:
     account: str | None = None
 
 
+@dataclass(slots=True)
+class _Progress:
+    """Between a request's work and the client who waits for it."""
+
+    may_have_job: bool = True
+    is_given_up: bool = False
+
+
 class Submissions:
     def __init__(self, clusters: Mapping[str, Cluster], store: Store) -> None:
         self._clusters = clusters
@@ -82,23 +93,27 @@ class Submissions:
         await self._tasks.finish()
 
     async def submit(self, viewer: Viewer, request: Request) -> Answer:
-        """Goes on to the end even if the client goes away."""
-        name = viewer.identity, request.key
-        await self._wait_for(name)
-        task = self._under_way[name] = self._tasks.start(self._submit(viewer, request))
+        """Once it has set out it goes on to the end, even if the client goes away or its deadline passes."""
+        name, cluster, progress = (viewer.identity, request.key), request.cluster, _Progress()
+        work = self._submit(viewer, request, progress, self._under_way.get(name))
+        task = self._under_way[name] = self._tasks.start(work)
         task.add_done_callback(lambda done: self._under_way.get(name) is done and self._under_way.pop(name))
-        return await asyncio.shield(task)
-
-    async def _wait_for(self, name: tuple[str, str]) -> None:
-        while (task := self._under_way.get(name)) and not task.done():
-            await asyncio.wait([task])
+        await cluster.line.wait(task, cluster.deadline_seconds)
+        if task.done():
+            return task.result()
+        progress.is_given_up = True
+        return _failure(request, _LATE, may_have_job=progress.may_have_job)
 
     async def standing(self, viewer: Viewer, key: str) -> Answer | None:
-        await self._wait_for((viewer.identity, key))
-        record = await self._store.submission(viewer.identity, key)
-        if record is None:
-            return None
-        return await self._answer(viewer, await self._confirm(record, may_void=True), replayed=True)
+        seconds = max((cluster.deadline_seconds for cluster in self._clusters.values()), default=1)
+        async with deadline(seconds, "Finding out how the submission stands"):
+            if task := self._under_way.get((viewer.identity, key)):
+                await asyncio.wait([task])
+            record = await self._store.submission(viewer.identity, key)
+            if record is None:
+                return None
+            record = await self._confirm(record, may_void=True)
+        return await self._answer(viewer, record, replayed=True)
 
     async def recover(self) -> None:
         """Reads the receipts of submissions whose replies were lost, so that their jobs get their tags unasked."""
@@ -107,10 +122,15 @@ class Submissions:
             if is_recent and (record.viewer, record.key) not in self._under_way:
                 await self._confirm(record, may_void=False)
 
-    async def _submit(self, viewer: Viewer, request: Request) -> Answer:
+    async def _submit(
+        self, viewer: Viewer, request: Request, progress: _Progress, ahead: asyncio.Task[Answer] | None
+    ) -> Answer:
+        """`ahead` is this gateway's last request with the same key."""
+        if ahead:
+            await asyncio.wait([ahead])
         record = None
         try:
-            while True:
+            while not progress.is_given_up:
                 record = stored = await self._store.submission(viewer.identity, request.key)
                 if record and record.status is not SubmitStatus.NOT_SUBMITTED:
                     is_same = record.fingerprint == request.fingerprint
@@ -118,26 +138,30 @@ class Submissions:
                     if not is_same and record.status is not SubmitStatus.NOT_SUBMITTED:
                         job = (await self._answer(viewer, record, replayed=True)).job
                         return Answer(SubmitStatus.NOT_SUBMITTED, request.key, job=job, problem=_CONFLICT)
-                    if record.status is SubmitStatus.ACCEPTED:
-                        return await self._answer(viewer, record, replayed=True)
                     if record.status is SubmitStatus.NOT_SUBMITTED:
                         stored = record
-                if answer := await self._try(viewer, request, stored):
+                    elif record.problem is not _NOT_THERE_YET:
+                        return await self._answer(viewer, record, replayed=True)
+                progress.may_have_job = record is not None and record.status is SubmitStatus.UNCONFIRMED
+                if answer := await self._try(viewer, request, stored, progress):
                     return answer
+            raise ProblemError(_LATE)
         except ProblemError as error:
             is_open = record is not None and record.status is SubmitStatus.UNCONFIRMED
-            status = SubmitStatus.UNCONFIRMED if is_open else SubmitStatus.NOT_SUBMITTED
-            return Answer(status, request.key, problem=error.problem.on(request.cluster.id))
+            return _failure(request, error.problem, may_have_job=is_open)
 
-    async def _try(self, viewer: Viewer, request: Request, earlier: Submission | None) -> Answer | None:
+    async def _try(
+        self, viewer: Viewer, request: Request, earlier: Submission | None, progress: _Progress
+    ) -> Answer | None:
         """None if another request changed the key's record first."""
         cluster = request.cluster
         retried = earlier if earlier and earlier.status is SubmitStatus.UNCONFIRMED else None
         marker = retried.origin.marker if retried else planning.new_marker()
         planned = await planning.plan(cluster, viewer, request.spec, marker)
-        async with cluster.submit_turn():
-            if self._is_stopping:
-                raise ProblemError(_STOPPING)
+        async with cluster.line.turn():
+            if self._is_stopping or progress.is_given_up:
+                raise ProblemError(_STOPPING if self._is_stopping else _LATE)
+            progress.may_have_job = True
             record = Submission(
                 viewer=viewer.identity,
                 key=request.key,
@@ -153,14 +177,21 @@ class Submissions:
             try:
                 receipt = await receipts.submit(planned.run, marker, planned.plan, planned.work_dir)
             except ProblemError as error:
-                if isinstance(error, TransportError) and not error.may_have_run:
-                    record = await self._did_not_run(record, error.problem)
-                else:
-                    record = await self._lost(record, error.problem)
+                cluster.note_submit(planned.run, error.problem)
+                has_run = not isinstance(error, TransportError) or error.may_have_run
+                rest = (self._lost if has_run else self._did_not_run)(record, error.problem)
             else:
-                record = await self._judge(record, receipt, planned)
-        cluster.note_submit(planned.run, record.problem)
-        return await self._answer(viewer, record, replayed=False)
+                if receipt.standing in (Standing.UNWRITABLE, Standing.NO_FOLDER):
+                    cluster.note_submit(planned.run, problem := _obstacle(receipt, cluster))
+                    rest = self._did_not_run(record, problem)
+                elif receipt.standing is Standing.OPEN:
+                    rest = self._confirm(record, may_void=False)
+                else:
+                    reply = await self._reply(record, receipt, planned)
+                    if receipt.standing is Standing.DONE:
+                        cluster.note_submit(planned.run, reply.problem)
+                    rest = self._conclude(record, reply)
+        return await self._answer(viewer, await rest, replayed=False)
 
     async def _lost(self, record: Submission, problem: Problem) -> Submission:
         """The reply did not come. A new connection often can read the receipt at once."""
@@ -182,38 +213,44 @@ class Submissions:
         cluster = self._clusters.get(record.cluster)
         if record.status is not SubmitStatus.UNCONFIRMED or cluster is None:
             return record
+        marker, patient_until = record.origin.marker, max(record.sending_until, record.origin.at + SENDING_SECONDS)
         try:
             await (await cluster.view_as(record.origin.owner)).tracker.ready()
-            void = may_void and time.time() >= record.sending_until
-            receipt = await receipts.read(cluster.runner(record.origin.owner), record.origin.marker, void_if_none=void)
+            run, void = cluster.runner(record.origin.owner), may_void and time.time() >= record.sending_until
+            receipt = await receipts.read(run, marker, void_if_none=void)
+            while receipt.standing is Standing.OPEN and time.time() < patient_until:
+                await asyncio.sleep(LOOK_AGAIN_SECONDS)
+                receipt = await receipts.read(run, marker, void_if_none=False)
+            if receipt.standing is Standing.NONE:
+                return structs.replace(record, problem=_NOT_THERE_YET)
+            if receipt.standing is Standing.UNWRITABLE:
+                return structs.replace(record, problem=_obstacle(receipt, cluster))
+            reply = await self._reply(record, receipt, None)
+            if reply.native_id is None and reply.may_exist:
+                await cluster.line.check()
         except ProblemError as error:
             return structs.replace(record, problem=error.problem)
-        return await self._judge(record, receipt, None)
+        return await self._conclude(record, reply)
 
-    async def _judge(self, record: Submission, receipt: Receipt, planned: planning.Planned | None) -> Submission:
+    async def _reply(self, record: Submission, receipt: Receipt, planned: planning.Planned | None) -> SubmitReply:
+        """What a receipt that exists says of its job."""
+        if receipt.standing is Standing.VOID:
+            return SubmitReply(problem=_VOID)
+        if receipt.standing is Standing.OPEN:
+            return SubmitReply(problem=_OPEN, may_exist=True)
+        cluster, owner = self._clusters[record.cluster], record.origin.owner
+        scheduler = (await cluster.view_as(owner)).tracker.scheduler
+        reply = scheduler.read_submit_reply(receipt.reply, planned.spec if planned else None)
+        try:
+            command = planned.plan.argv[0] if planned else "The submit command"
+            cluster.runner(owner).check_runnable(command, receipt.reply)
+        except ProblemError as error:
+            # A site's wrapper can exit 127 after the real command has taken the job.
+            return reply if reply.native_id else SubmitReply(problem=error.problem)
+        return reply
+
+    async def _conclude(self, record: Submission, reply: SubmitReply) -> Submission:
         cluster, origin = self._clusters[record.cluster], record.origin
-        scheduler = (await cluster.view_as(origin.owner)).tracker.scheduler
-        match receipt.standing:
-            case Standing.NONE:
-                return structs.replace(record, problem=_NOT_THERE_YET)
-            case Standing.UNWRITABLE | Standing.NO_FOLDER:
-                problem = _obstacle(receipt, cluster)
-                return await self._did_not_run(record, problem) if planned else structs.replace(record, problem=problem)
-            case Standing.VOID:
-                reply = SubmitReply(problem=_VOID)
-            case Standing.OPEN:
-                reply = SubmitReply(problem=_OPEN, may_exist=True)
-            case Standing.DONE:
-                try:
-                    command = planned.plan.argv[0] if planned else "The submit command"
-                    cluster.runner(origin.owner).check_runnable(command, receipt.reply)
-                except ProblemError as error:
-                    # A site's wrapper can exit 127 after the real command has taken the job.
-                    found = scheduler.read_submit_reply(receipt.reply, planned.spec if planned else None)
-                    reply = found if found.native_id else SubmitReply(problem=error.problem)
-                else:
-                    reply = scheduler.read_submit_reply(receipt.reply, planned.spec if planned else None)
-
         native_id = reply.native_id
         if native_id is None and reply.may_exist:
             try:
@@ -251,12 +288,21 @@ class Submissions:
         job = None
         if cluster and record.native_id:
             job = await cluster.submitted_job(viewer, record.native_id, record.origin, ask=replayed)
-        problem = record.problem and record.problem.on(record.cluster)
-        if record.status is SubmitStatus.UNCONFIRMED:
-            problem = problem or _OPEN
-            problem = structs.replace(problem, message=problem.message + _ASK_AGAIN)
+        problem = _in_doubt(record.problem or _OPEN) if record.status is SubmitStatus.UNCONFIRMED else record.problem
+        problem = problem and problem.on(record.cluster)
         is_replay = replayed and record.status is SubmitStatus.ACCEPTED
         return Answer(record.status, record.key, is_replay, job, problem, record.messages, record.origin.owner)
+
+
+def _in_doubt(problem: Problem) -> Problem:
+    return structs.replace(problem, message=problem.message + _ASK_AGAIN)
+
+
+def _failure(request: Request, problem: Problem, *, may_have_job: bool) -> Answer:
+    problem = problem.on(request.cluster.id)
+    if may_have_job:
+        return Answer(SubmitStatus.UNCONFIRMED, request.key, problem=_in_doubt(problem))
+    return Answer(SubmitStatus.NOT_SUBMITTED, request.key, problem=problem)
 
 
 def _origin(marker: str, request: Request, planned: planning.Planned, account: str) -> Origin:

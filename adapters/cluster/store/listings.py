@@ -1,6 +1,7 @@
 """One replica lists a cluster, and the others take its listing from Redis.
 
-The lister holds a short lease that it keeps renewing, so one that is killed holds up the rest only for a moment.
+The lister holds a short lease that it keeps renewing, so one that is killed holds up the rest only for a moment. One
+that hangs may be alone in its trouble, so the rest wait for it only a little longer than a listing has been taking.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from adapters.model.native import Record, SchedulerKind
 from adapters.model.problem import ProblemError
 
 LEASE_MILLISECONDS = 3000
+PATIENCE_SECONDS = 3
 POLL_SECONDS = 0.03
 KEPT_SECONDS = 60
 JOBS_A_PIECE = 1000
@@ -65,8 +67,14 @@ class SharedListings:
         self._connection = connection
         self._redis = connection.client
         self._last_lease: dict[str, str] = {}
+        self._usual_seconds: dict[str, float] = {}
 
     async def get(self, name: str, not_before: float, read: Callable[[], Awaitable[Listing]]) -> Timed[Listing]:
+        listing = await self._get(name, not_before, read)
+        self._usual_seconds[name] = listing.observed_at - listing.started_at
+        return listing
+
+    async def _get(self, name: str, not_before: float, read: Callable[[], Awaitable[Listing]]) -> Timed[Listing]:
         lease = secrets.token_hex(8)
         try:
             theirs = await self._connection.run(lambda: self._take_or_lease(name, not_before, lease))
@@ -92,6 +100,7 @@ class SharedListings:
 
     async def _take_or_lease(self, name: str, not_before: float, lease: str) -> Timed[Listing] | None:
         offset, key = await self._clock_offset(), f"hpcql:listing:{name}"
+        patient_until = time.monotonic() + PATIENCE_SECONDS + 2 * self._usual_seconds.get(name, 0)
 
         def will_do(data: bytes | None) -> _Head | None:
             head = msgspec.json.decode(data, type=_Head) if data else None
@@ -107,7 +116,7 @@ class SharedListings:
                 first, *pieces = await self._redis.lrange(key, 0, -1) or [None]
                 if head := will_do(first):
                     break
-            elif is_leased:
+            elif is_leased or time.monotonic() > patient_until:
                 return None
             await asyncio.sleep(POLL_SECONDS)
         jobs = await computed(len(pieces) * JOBS_A_PIECE, lambda: [job for each in pieces for job in _unpack(each)])

@@ -18,7 +18,8 @@ UNAVAILABLE = re.compile(
     r"|Communication \w+ failure|Message (send|receive) failure|Transport endpoint|Unexpected message received"
     r"|Insane message length|in standby mode|Munge (en|de)code failed|Protocol authentication error"
     r"|authentication credential|Problem talking to the database|persistent connection|Unable to connect to database"
-    r"|can't be reached now|Resource temporarily unavailable|Unable to establish control",
+    r"|can't be reached now|Resource temporarily unavailable|Unable to establish control"
+    r"|missing socket error|Broken pipe|No route to host|Network is unreachable",
     re.IGNORECASE,
 )
 _COMPLAINT = re.compile(r"\b(error|fatal)\b")

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 from contextlib import asynccontextmanager
 
+from adapters.cluster.store import listings
 from tests.serving import HPCQL, ROOT
 from tests.stage import job, staged
 
@@ -53,6 +54,14 @@ async def test_the_lease_of_a_replica_that_died_runs_out(redis, tmp_path):
     async with replicas(redis, tmp_path) as (one, _):
         one.scene.queue = [job(1)]
         redis.client.set(f"hpcql:lister:a:{one.fleet.clusters['a'].login_account}", "dead", px=300)
+        assert await one.listed() == {"1": "QUEUED"}
+
+
+async def test_a_replica_that_hangs_in_its_listing_holds_up_no_other(redis, tmp_path, monkeypatch):
+    monkeypatch.setattr(listings, "PATIENCE_SECONDS", 0.1)
+    async with replicas(redis, tmp_path) as (one, _):
+        one.scene.queue = [job(1)]
+        redis.client.set(f"hpcql:lister:a:{one.fleet.clusters['a'].login_account}", "renewed for ever")
         assert await one.listed() == {"1": "QUEUED"}
 
 

@@ -93,6 +93,7 @@ async def test_the_id_is_found_among_a_sites_chatter(stdout):
             "SCHEDULER_UNAVAILABLE",
             False,
         ),
+        (Reply(1, b"", FAILED + b"Unexpected missing socket error"), "SCHEDULER_UNAVAILABLE", True),
         (Reply(1, b"", FAILED + b"Invalid qos specification"), "REJECTED", False),
         (Reply(255, b"", b"sbatch: unrecognized option '--foo'"), "REJECTED", False),
         (Reply(137, b"", b"sbatch: error: Slurm job queue full, sleeping and retrying"), "COMMAND_FAILED", True),
