@@ -1,0 +1,8 @@
+import { defineConfig } from "vite";
+
+// The page and the API share an origin, so the gateway needs no `cors_origins`.
+const gateway = new URL(process.env.HPCQL_URL || "http://127.0.0.1:8000/graphql");
+
+export default defineConfig({
+  server: { host: "127.0.0.1", proxy: { "/graphql": { target: gateway.origin, ws: true } } },
+});
