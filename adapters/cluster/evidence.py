@@ -17,6 +17,8 @@ CLOCK_SKEW_SECONDS = 600
 """How far the cluster's clock may be from ours before two jobs with one number are told apart by their times."""
 SAME_SUBMIT_SECONDS = 90
 """LSF gives whole minutes in some outputs and seconds in others."""
+CANCEL_SECONDS = 2
+"""A run that began later than this after a cancel is a new one: someone has requeued the job."""
 
 _FINISHED = JobState.FINISHED
 _KEPT_FROM_EARLIER = ("work_dir", "stdout_pattern", "stderr_pattern", "submit_host")
@@ -208,6 +210,8 @@ def _is_further(memory: Memory, known: Family) -> bool:
 
 def _split(row: Job, cancel: Cancel) -> tuple[Job | None, Job | None]:
     """The part of a row that was cancelled, and the rest."""
+    if row.started_at is not None and row.started_at > cancel.at + CANCEL_SECONDS:
+        return None, row
     if row.is_range and row.array_indices:
         hit, rest = row.array_indices & cancel.tasks, row.array_indices - cancel.tasks
         return (
@@ -261,6 +265,7 @@ def _filled(row: Job, other: Job | None, names: Iterable[str]) -> Job:
 
 def _with_what_accounting_forgets(row: Job, was: Job | None, siblings: Sequence[Job]) -> Job:
     row = _filled(row, was or next(iter(siblings), None), _KEPT_FROM_EARLIER)
+    row = _filled(row, was, ("restart_count",))
     # Grid Engine's accounting names only the first host of a parallel job (8.1.9).
     if was and was.node_names and was.started_at == row.started_at and {*(row.node_names or ())} < {*was.node_names}:
         return structs.replace(row, node_names=was.node_names)

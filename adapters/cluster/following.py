@@ -8,7 +8,7 @@ from adapters.cluster.actions import not_found
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.output import Chunk
 from adapters.model.job import WAITING, JobState, OutputStream
-from adapters.model.problem import Problem, ProblemError
+from adapters.model.problem import Problem, ProblemError, bad_input
 from adapters.model.viewer import Viewer
 
 CHUNK_BYTES = 256 * 1024
@@ -27,6 +27,8 @@ async def follow_output(
             if job is None or isinstance(job, Problem):
                 raise ProblemError(job or not_found(f"{cluster.id}:{native_id}"))
             cluster.acting_account(viewer, job, to_read=True)
+            if job.tasks and job.state not in WAITING and cluster.output_path(viewer, job, stream) is None:
+                raise bad_input("id", "That is an array, whose tasks each have their own output. Follow one of them.")
             # While it waits, a file at its path is an earlier run's.
             chunk = None if job.state in WAITING else await cluster.output(viewer, job, stream, offset, CHUNK_BYTES)
         except ProblemError as error:

@@ -48,7 +48,8 @@ class History:
 
     async def _read(self, since: float, until: float, owners: Owners) -> Snapshot:
         tracker = self._tracker
-        until = min(until, time.time() + STEP_SECONDS)
+        # Some accounting commands refuse a window that begins in the future.
+        since, until = min(since, time.time() - STEP_SECONDS), min(until, time.time() + STEP_SECONDS)
         names = None if owners is None else sorted(owners)
         live: dict[str, Family] = {}
         # Accounting can answer for plain jobs while the queue is down. The look-up of arrays below says if not.

@@ -9,10 +9,16 @@ from adapters.cluster import specs
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.dependencies import still_open
 from adapters.cluster.runner import Runner
-from adapters.model.problem import Problem, ProblemError
+from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.spec import JobSpec
 from adapters.model.viewer import Viewer
 from adapters.schedulers.protocol import SubmitPlan
+
+NO_FOLDER = Problem(
+    ProblemCode.BAD_INPUT,
+    "`input.workDir` is not a folder that the account can enter. Make it first, or name another.",
+    "input.workDir",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +63,9 @@ async def preview(cluster: Cluster, viewer: Viewer, spec: JobSpec) -> Preview:
         planned = await plan(cluster, viewer, spec, new_marker())
         command = (planned.run.path(planned.plan.argv[0]), *planned.plan.argv[1:])
         async with cluster.line.turns:
+            can_enter = ("/bin/sh", "-c", 'cd "$1"', "hpcql", planned.work_dir)
+            if (await planned.run.send(can_enter, b"", {}, name="folder")).exit_code:
+                raise ProblemError(NO_FOLDER)
             verdict = await (await cluster.view_of(viewer)).tracker.scheduler.test_submit(planned.run, planned.plan)
     except ProblemError as error:
         return Preview(command, error.problem.on(cluster.id))

@@ -73,9 +73,10 @@ def _clean_script(script: str, most_bytes: int) -> str:
         raise bad_input("input.script", "The script holds a NUL, as a file saved as UTF-16 does. Save it as UTF-8.")
     if len(script.encode()) > most_bytes:
         raise over_limit(f"The script is over {most_bytes:,} bytes (limits.max_script_bytes).", "input.script")
-    script = script.removeprefix("\ufeff").replace("\r\n", "\n")
-    if "\n" not in script:
-        script = script.replace("\r", "\n")
+    if "\n" not in script.rstrip("\n"):
+        script = script.replace("\r\n", "\n").replace("\r", "\n")
+    # A BOM can begin any line, where files were pasted together.
+    script = "\n".join(line.rstrip("\r").lstrip("\ufeff") for line in script.split("\n"))
     if not script.strip():
         raise bad_input("input.script", "The script is empty. Give the text of the script, not a path to it.")
     if script.lstrip().startswith("#!"):

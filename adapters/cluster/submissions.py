@@ -325,8 +325,7 @@ def _origin(marker: str, request: Request, planned: planning.Planned, account: s
 
 def _obstacle(receipt: Receipt, cluster: Cluster) -> Problem:
     if receipt.standing is Standing.NO_FOLDER:
-        message = "`input.workDir` is not a folder that the account can enter. Make it first, or name another."
-        return Problem(ProblemCode.BAD_INPUT, message, "input.workDir")
+        return planning.NO_FOLDER
     return receipt.reply.problem(
         ProblemCode.COMMAND_FAILED,
         f"The submission's receipt could not be written in {cluster.settings.receipts_dir}. "

@@ -29,6 +29,7 @@ ALWAYS_HONOURED = frozenset(
 
 # These would keep qsub from returning an id at once, or the wrapper from running.
 _OURS_ALONE = ("-sync", "-b", "-S")
+_SUBMIT_NOTHING = ("-verify", "-help")
 # For these qsub adds the command line's value to the script's, or has no way to say no.
 _ADDED_UP = {"queue": ("-q",), "hold": ("-h",), "email": ("-M", "-m"), "stdout_path": ("-o",), "stderr_path": ("-e",)}
 _MOVE_OUTPUT = frozenset({"-o", "-e", "-j", "-wd", "-cwd", "-t", "-@"})
@@ -52,6 +53,8 @@ _FIELDS = {
 def plan(spec: JobSpec, marker: str, resources: Resources) -> SubmitPlan:
     _refuse_what_is_lacking(spec)
     written = Directives.of(spec.script)
+    if dry_run := next(filter(written.has, _SUBMIT_NOTHING), None):
+        raise unsupported(f"With `#$ {dry_run}` qsub submits nothing. Remove it, or use previewJob.", "input.script")
     overridden = [
         option for name, options in _ADDED_UP.items() if getattr(spec, name) is not None for option in options
     ]
@@ -89,7 +92,7 @@ def _refuse_what_is_lacking(spec: JobSpec) -> None:
                 "Grid Engine cannot wait for one task. Name the whole array, or pass -hold_jid_ad in nativeArguments.",
                 "input.dependencies",
             )
-    for option in (*_OURS_ALONE, "-clear", "-verify"):
+    for option in (*_OURS_ALONE, "-clear", *_SUBMIT_NOTHING):
         if option in spec.native_arguments:
             raise unsupported(
                 f"{option} would keep the gateway from running the script or learning the job's id. Leave it out; "

@@ -1,4 +1,5 @@
 import asyncio
+import time
 from unittest.mock import patch
 
 import pytest
@@ -131,3 +132,14 @@ async def test_a_task_is_not_offered_what_only_its_array_can_take(stage):
     with patch.object(Slurm, "whole_array_actions", (JobAction.HOLD,)):
         assert await stage.job(7, "allowedActions") == {"allowedActions": ["CANCEL", "HOLD", "UPDATE"]}
         assert await stage.job("7_1", "allowedActions") == {"allowedActions": ["CANCEL", "UPDATE"]}
+
+
+async def test_a_cancel_explains_a_vague_end_but_not_that_of_a_later_run(stage):
+    stage.scene.queue = [job(1, "RUNNING")]
+    becomes(stage.scene, [job(1, "FAILED")])
+    await stage.act("cancel", 1)
+    assert await stage.job(1, "outcome") == {"outcome": "CANCELLED"}
+    stage.scene.queue = [job(1, "FAILED", started_at=time.time() + 5, restart_count=1)]
+    assert await stage.job(1, "outcome") == {"outcome": "FAILED"}
+    stage.scene.queue, stage.scene.accounting = [], [job(1, "FAILED", started_at=time.time() + 5)]
+    assert await stage.job(1, "outcome restartCount") == {"outcome": "FAILED", "restartCount": 1}

@@ -90,3 +90,9 @@ async def test_following_waits_for_the_file_and_ends_after_the_job(stage, file):
     file.write_text("one\ntwo\n")
     stage.scene.queue = [job(1, "SUCCEEDED", stdout_pattern=str(file))]
     assert [each["data"]["jobOutput"]["text"] async for each in stream] == ["two\n"]
+
+
+async def test_following_an_array_says_to_follow_a_task(stage):
+    stage.scene.queue = [job("7_1", "RUNNING", stdout_pattern="/out/%a")]
+    (last,) = [each async for each in stage.subscribe('subscription { jobOutput(id: "a:7") { text } }')]
+    assert last["errors"][0]["extensions"]["field"] == "id"

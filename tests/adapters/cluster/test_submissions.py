@@ -106,7 +106,16 @@ async def test_a_refusal_frees_the_key(stage):
     assert (await stage.submit(idempotencyKey="k", queue="batch"))["status"] == "ACCEPTED"
 
 
-@pytest.mark.parametrize("saved", ["\ufeff#!/bin/sh\r\necho hi\r\n", "#!/bin/sh\recho hi\r", "\n  #!/bin/sh\necho hi"])
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff#!/bin/sh\r\necho hi\r\n",
+        "#!/bin/sh\recho hi\r",
+        "\n  #!/bin/sh\necho hi",
+        "\n\ufeff\ufeff#!/bin/sh\r\r\n\ufeffecho hi\r\r\n",
+        "#!/bin/sh\recho hi\r\n",
+    ],
+)
 async def test_a_script_as_people_save_it_arrives_clean(stage, saved):
     await stage.submit(script=saved)
     (script,) = stage.home.glob("script.*")
@@ -182,3 +191,9 @@ async def test_old_receipts_are_pruned_and_nothing_else_is(stage):
         os.utime(folder / name, (0, 0))
     await stage.fleet.clusters["a"].prune_receipts()
     assert set(folder.iterdir()) == {fresh, folder / "thesis"}
+
+
+async def test_a_preview_refuses_the_folder_that_a_submission_would(stage):
+    query = '{ previewJob(input: {cluster: "a", script: "true", workDir: "/no/such"}) { command problem { field } } }'
+    preview = await stage.ask(query)
+    assert (preview["command"][0], preview["problem"]) == (f"{stage.home}/sbatch", {"field": "input.workDir"})

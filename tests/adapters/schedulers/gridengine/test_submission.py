@@ -42,6 +42,8 @@ async def probed(rule):
         ({"gpus_per_node": 1, "cpus_per_node": 4}, UNSUPPORTED, "gpusPerNode", "multiple"),
         ({"gpu_type": "a100"}, UNSUPPORTED, "gpuType", "gpu_type_resource"),
         ({"native_arguments": ("-sync", "y")}, UNSUPPORTED, "nativeArguments", "Leave it out"),
+        ({"native_arguments": ("-help",)}, UNSUPPORTED, "nativeArguments", "Leave it out"),
+        ({"script": "#$ -verify\ntrue\n"}, UNSUPPORTED, "script", "previewJob"),
         *[({"name": name}, BAD_INPUT, "name", "Use _") for name in ("foo@bar", "a b", "é", "a/b", "a*")],
         ({"name": "1st"}, BAD_INPUT, "name", "letter"),
         ({"name": "None"}, BAD_INPUT, "name", "keyword"),
