@@ -6,6 +6,7 @@ from adapters.model.command import Reply
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 
 _NOT_REACHED = re.compile(r"unable to send message to qmaster|unable to contact qmaster|got send error")
+_NOT_CONNECTED = re.compile(r"Connection refused|No route to host|can't connect to service")
 # `comunication_error` is the root that `qstat -xml -j` prints, with exit code 0.
 _NOT_ANSWERED = re.compile(
     r"commlib error|failed receiving gdi request|<comm?unication_error|cannot reach qmaster|qmaster is going down"
@@ -13,7 +14,9 @@ _NOT_ANSWERED = re.compile(
 
 
 def never_reached_qmaster(text: str) -> bool:
-    return bool(_NOT_REACHED.search(text))
+    """qsub is "unable to send" also when qmaster took the job and died: only commlib's lines differ (8.1.9)."""
+    causes = [line for line in text.splitlines() if "commlib error" in line]
+    return bool(_NOT_REACHED.search(text) and causes and all(map(_NOT_CONNECTED.search, causes)))
 
 
 def is_unavailable(text: str) -> bool:

@@ -129,12 +129,19 @@ def test_the_id_is_found_among_a_sites_chatter(line):
     assert (reply.native_id, reply.messages) == ("12", ("Balance: 40 hours", "warning: be kind"))
 
 
+CUT_OFF = 'error: commlib error: got read error (closing "vm/qmaster/1")\n'
+NOT_CONNECTED = "error: commlib error: got select error (Connection refused)\n"
+NOT_SENT = 'Unable to run job: unable to send message to qmaster using port 6444 on host "vm": got send error'
+
+
 @pytest.mark.parametrize(
     ("exit_code", "stderr", "code", "may_exist"),
     [
         (1, 'Unable to run job: unknown resource "foo"\nExiting.', ProblemCode.REJECTED, False),
         (2, 'qsub: invalid option argument "-bad"', ProblemCode.REJECTED, False),
-        (1, "Unable to run job: unable to send message to qmaster using", ProblemCode.SCHEDULER_UNAVAILABLE, False),
+        (1, NOT_CONNECTED + NOT_SENT, ProblemCode.SCHEDULER_UNAVAILABLE, False),
+        (1, CUT_OFF + NOT_CONNECTED + NOT_SENT, ProblemCode.SCHEDULER_UNAVAILABLE, True),
+        (1, NOT_SENT, ProblemCode.SCHEDULER_UNAVAILABLE, True),
         (1, "Unable to run job: failed receiving gdi request response", ProblemCode.SCHEDULER_UNAVAILABLE, True),
         (1, "Unable to run job: Error reading answer list from qmaster", ProblemCode.COMMAND_FAILED, True),
         (0, "", ProblemCode.COMMAND_FAILED, True),
