@@ -33,11 +33,11 @@ class Plan:
 
 def run_checkup(settings: Settings, plan: Plan) -> int:
     """Returns the exit code."""
+    if plan.record_folder:
+        prepare_folder(plan.record_folder)
     configure_logs("error", "text")
     # The report says it all, with the remedy.
     logging.disable(logging.WARNING)
-    if plan.record_folder:
-        prepare_folder(plan.record_folder)
     report = Report()
     try:
         asyncio.run(_check_all(report, settings, plan))

@@ -10,17 +10,20 @@ from gateway.check.mask import Mask, blank
 _MARK = re.compile(r"~[\w-]+", re.ASCII)
 _MARKED_OPTIONS = ("--Format=", "--delimiter=")
 
-_TAG = re.compile(r"""(<[/?]?([\w:.-]+)(?: [\w:]+=(?:"[^"<>\n]*"|'[^'<>\n]*'))* ?[/?]?>)([^<]*)""", re.ASCII)
+_TAG = re.compile(r"""(<[/?]?([\w:.-]+)(?: +[\w:]+=(?:"[^"<>\n]*"|'[^'<>\n]*'))* ?[/?]?>)([^<]*)""", re.ASCII)
 _JSON_LINE = re.compile(r"""( *"(\w+)" ?: ?)("(?:[^"\\]|\\.)*"|\d+)(,?\r?)""", re.ASCII)
 _JSON_FRAME = re.compile(r"""[\s\[\]{},]*| *"RECORDS" ?: ?\[\s*""")
 _PBS_LINE = re.compile(r"( {4,5}([\w.]+) = |(Job Id): )(.*)", re.ASCII)
 _PBS_ID = re.compile(r"\d+(?:\[\d*\])?\.[\w.-]+", re.ASCII)
-_QACCT_LINE = re.compile(r"(([a-z]\w*) +)(.*)", re.ASCII)
+_QACCT_LINE = re.compile(r"(?=\w+  |\w{12})(([a-z]\w*) +)(.*)", re.ASCII)
 
 _LSF_WRAP = re.compile(r"(\r?\n {21}(?: {5})?)")
 _LSF_HEADING = re.compile(r"Job (?:Id )?<\d+(?:\[\d+\])?>")
 _LSF_LABEL = re.compile(
-    r">?, ?(?:Job ?Name|User|Project|Queue|Command|Job ?Description) ?<|>, ?Status ?<(?:PEND|RUN|DONE|EXIT|[PUS]SUSP)"
+    r"(?:, ?| to )(?:Job ?Name|User|Project|Queue|Command|Job ?Description|(?:Execution )?CWD|(?:Output|Error) File"
+    r"|Requested Resources|Dependency Condition|Execution Pid) ?<"
+    r"|>, ?Status ?<(?:PEND|RUN|DONE|EXIT|[PUS]SUSP)|>,? (?:on|with) hold|>[;.]$"
+    r"|>, \d{1,4} (?:Processors Requested|Task\(s\))|^<(?:KILL|REQUEUE(?:_PEND)?|done|exit)>(?:; TERM_[A-Z_]+)?"
 )
 _LSF_EVENT = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?: \d{4})?: ")
 _LSF_TABLE = re.compile(
@@ -130,5 +133,5 @@ def _lsf_line(mask: Mask, line: str) -> str:
     if event := _LSF_EVENT.match(line):
         # What follows a `<` or a quote may be a user's, and may itself hold what would end it.
         said = re.split(r"""([<"].*)""", line[event.end() :], maxsplit=1)
-        return event[0] + mask.with_numbers(said[0]) + blank("".join(said[1:]))
+        return event[0] + mask.with_numbers(said[0]) + _blank_but(_LSF_LABEL, "".join(said[1:]))
     return mask.sentence(line)

@@ -13,7 +13,9 @@ from adapters.schedulers.registry import SCHEDULERS
 
 _OTHER_WORDS = """
     Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun true false yes no date rm sh
-    xml version encoding xmlns xsd lt gt amp quot apos element permission denied refused unable directory
+    xml schema version encoding xmlns xsd lt gt amp quot apos element permission denied refused unable directory
+    done successfully exited dispatched started starting submitted from host hosts processors running execution home
+    completed signal requested cpu time used seconds resource usage collected will be requeued pending slots
 """
 _SHARED_PACKAGES = {SchedulerKind.PBS: "pbsfamily", SchedulerKind.TORQUE: "pbsfamily"}
 # Beyond the native fields that are numbers, times and flags: ids, states, reasons and requests for resources.
@@ -37,9 +39,9 @@ _KEPT_KEYS = {
     SchedulerKind.LSF: "JOBS JOBID STAT PEND_REASON EXIT_REASON TIME_LEFT EXEC_HOST ERROR",
 }
 
-# A word takes in its digits, and so does a mask's: `node01` and `hunter2` are not a word and a number.
+# A word takes in its digits: `hunter2` is not a word and a number.
 _WORD = re.compile(r"(?:\w|[^\x00-\x7f])+")
-_NUMBER = re.compile(r"\d+(?:[_T]\d+)?(?:[KMGTP]i?B?|[kmgtp]?b|[kmgtpsnc]|Z)?|\d+_", re.ASCII)
+_NUMBER = re.compile(r"\d+(?:[_T]\d+)?(?:[KMGTP]?i?Bs?|[kmgtp]?b|[KMGTPZkmgtpsnc])?|\d+_", re.ASCII)
 _ESCAPE = re.compile(r"""(&(?:lt|gt|amp|quot|apos);|\\[nrt/"\\])""")
 _UNICODE_ESCAPE = re.compile(r"\\u[0-9A-Fa-f]{4}")
 _CAN_UPSET_A_PARSER = frozenset('\t\n\r "&<>\\|')
@@ -85,7 +87,7 @@ class Mask:
         for each in [kind] if kind else SCHEDULERS:
             self._vocabulary |= _words_in(each.value) | _words_in(_SHARED_PACKAGES.get(each, each.value))
         self._kept_keys = {_leaf(key) for key in _kept_keys(kind)} if kind else set()
-        self._vocabulary |= self._kept_keys
+        self._vocabulary |= _parts(" ".join(self._kept_keys))
 
     def with_numbers(self, text: str) -> str:
         """Leaves known words, numbers and punctuation."""
@@ -107,13 +109,17 @@ class Mask:
         return text if text in ("(null)", "N/A", "NONE", "undefined", "-") else blank(text)
 
     def _word(self, word: re.Match[str]) -> str:
-        return word[0] if word[0].lower() in self._vocabulary else word[0].translate(_SHAPES)
+        parts = word[0].split("_")
+        return "_".join([part if part.lower() in self._vocabulary else part.translate(_SHAPES) for part in parts])
 
 
 def _words_in(package: str) -> set[str]:
     modules = (each for each in files(f"adapters.schedulers.{package}").iterdir() if each.name.endswith(".py"))
-    source = re.sub(r"\\.", " ", "\n".join(module.read_text("utf-8") for module in modules))
-    return set(re.findall(r"\b[a-z_]\w*", source.lower(), re.ASCII))
+    return _parts(re.sub(r"\\.", " ", "\n".join(module.read_text("utf-8") for module in modules)))
+
+
+def _parts(text: str) -> set[str]:
+    return {part for part in re.findall("[a-z0-9]+", text.lower()) if not part[0].isdigit()}
 
 
 def _kept_keys(kind: SchedulerKind) -> list[str]:

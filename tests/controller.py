@@ -1,0 +1,72 @@
+"""A second real Slurm controller, which tests may stop and configure as they like. It has no accounting and no node."""
+
+import socket
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.serving import wait_for
+
+_KEPT = ("SlurmctldHost", "SlurmUser", "AuthInfo", "CommunicationParameters", "ProctrackType", "MailProg")
+
+
+@contextmanager
+def closed_port():
+    """A port of this machine that refuses connections for as long as this lasts."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+class Controller:
+    def __init__(self, testbed, conf):
+        self._testbed = testbed
+        self._conf = conf
+        self.env = {"SLURM_CONF": str(conf)}
+
+    def run(self, *argv, **options):
+        return self._testbed.run("env", f"SLURM_CONF={self._conf}", *argv, **options)
+
+    def start(self):
+        with self._conf.with_name("log").open("ab") as log:
+            self._process = subprocess.Popen(["/usr/sbin/slurmctld", "-D", "-f", self._conf], stdout=log, stderr=log)
+
+        def answers():
+            assert self._process.poll() is None, self._conf.with_name("log").read_text()
+            return "is UP" in self.run("scontrol", "ping", check=False)
+
+        wait_for(answers)
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait(30)
+
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+
+@contextmanager
+def private_controller(testbed, folder):
+    """With PrivateData=jobs."""
+    folder.mkdir()
+    lines = [line for line in Path(testbed.env["SLURM_CONF"]).read_text().splitlines() if line.startswith(_KEPT)]
+    with closed_port() as node_port:
+        with closed_port() as port:
+            lines += [
+                *("ClusterName=private", "PrivateData=jobs", "MessageTimeout=2"),
+                *(f"SlurmctldPort={port}", f"SlurmdPort={node_port}"),
+                *(f"StateSaveLocation={folder}/state", f"SlurmctldPidFile={folder}/pid"),
+                *("NodeName=node01 NodeAddr=127.0.0.1", "PartitionName=batch Nodes=ALL Default=YES State=DOWN"),
+            ]
+        (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+        controller = Controller(testbed, folder / "slurm.conf")
+        try:
+            controller.start()
+            yield controller
+        finally:
+            controller.stop()

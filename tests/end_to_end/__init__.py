@@ -1,0 +1,1 @@
+"""The real gateway process, over SSH, on the testbed."""
