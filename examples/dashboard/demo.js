@@ -15,7 +15,7 @@ for (const ending of ["SIGINT", "SIGTERM", "SIGHUP", "exit"]) process.on(ending,
 demo.on("close", (code) => process.exit(code ?? 1));
 
 // The gateway logs each request, which would soon scroll the link away.
-createInterface(demo.stderr).on("line", (line) => /\binfo\b/i.test(line) || console.error(line));
+createInterface(demo.stderr).on("line", (line) => /"level": ?"info"/.test(line) || console.error(line));
 createInterface(demo.stdout).on("line", (line) => {
   const link = /(http:\S+)#token=(\S+)/.exec(line);
   if (link) void serve(link[1], link[2]);

@@ -16,7 +16,18 @@ const trial = (cache) => ({
   native: survives(cache, "native", "SlurmJob", ["partition", "qos"]),
   reason: survives(cache, "reason", "Reason", ["explanation", "nativeText"]),
   array: survives(cache, "array", "JobArray", ["taskCount", "maxRunning"]),
-  fragments: cache.readQuery({ query: gql`{ job(id: "owens:1") { ... on Node { id } } }` }).job.id === job.id,
+  fragments:
+    cache.readQuery({
+      query: gql`
+        {
+          job(id: "owens:1") {
+            ... on Node {
+              id
+            }
+          }
+        }
+      `,
+    }).job.id === job.id,
 });
 
 const { module } = await runnerImport("./src/cache.ts");

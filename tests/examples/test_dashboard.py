@@ -15,7 +15,7 @@ from gateway.demo import demo_clusters
 from tests.examples.conftest import DASHBOARD, started
 from tests.serving import LOGIN, ROOT, Client, serving, wait_for
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 45_000
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -71,7 +71,7 @@ async def submit(page, script, queue=None):
 
 
 async def accepted_id(page):
-    await expect(page.get_by_role("dialog")).to_have_count(0)
+    await expect(page.locator("dialog")).to_have_count(0)
     return re.fullmatch(r"Submitted (\S+)\.", await page.get_by_role("status").inner_text())[1]
 
 

@@ -14,13 +14,20 @@ const PAGE_SIZE = 20;
 type View = { filter: JobFilter; order: JobOrder; offset: number };
 
 export function Dashboard({ site: { viewer, clusters } }: { site: SiteQuery }) {
-  const [view, setView] = useState<View>({ filter: {}, order: { field: "SUBMITTED_AT", direction: "DESC" }, offset: 0 });
+  const [view, setView] = useState<View>({
+    filter: {},
+    order: { field: "SUBMITTED_AT", direction: "DESC" },
+    offset: 0,
+  });
   const [openId, setOpenId] = useState<string | null>(null);
   const [isSubmitting, setSubmitting] = useState(false);
   const [notice, setNotice] = useState("");
 
   // The gateway filters, sorts and counts, so this costs the page the same for 100,000 jobs as for 20.
-  const { data, previousData, error } = useQuery(JobsDocument, { variables: { ...view, first: PAGE_SIZE }, ...every(5) });
+  const { data, previousData, error } = useQuery(JobsDocument, {
+    variables: { ...view, first: PAGE_SIZE },
+    ...every(5),
+  });
   const jobs = (data ?? previousData)?.jobs;
 
   function show(change: Partial<View>) {

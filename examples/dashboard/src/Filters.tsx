@@ -29,7 +29,10 @@ export function Filters({ clusters, filter, onChange }: Props) {
         value={typed}
         onChange={({ target }) => setTyped(target.value)}
       />
-      <select aria-label="Cluster" onChange={({ target }) => change({ clusters: target.value ? [target.value] : undefined })}>
+      <select
+        aria-label="Cluster"
+        onChange={({ target }) => change({ clusters: target.value ? [target.value] : undefined })}
+      >
         <option value="">All clusters</option>
         {clusters.map(({ id, title }) => (
           <option key={id} value={id}>

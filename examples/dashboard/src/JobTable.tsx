@@ -117,7 +117,9 @@ function Heading({ title, sort, className, order, onSort }: Omit<Column, "cell">
   return (
     <th scope="col" className={className} aria-sort={direction && (direction === "ASC" ? "ascending" : "descending")}>
       {sort ? (
-        <button onClick={() => onSort({ field: sort, direction: direction === "ASC" ? "DESC" : "ASC" })}>{title}</button>
+        <button onClick={() => onSort({ field: sort, direction: direction === "ASC" ? "DESC" : "ASC" })}>
+          {title}
+        </button>
       ) : (
         title
       )}

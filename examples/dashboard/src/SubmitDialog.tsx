@@ -46,7 +46,11 @@ export function SubmitDialog({ clusters, onAccepted, onClose }: Props) {
   // One key for as long as the form is open: pressing Submit again after a lost reply cannot make a second job.
   const [idempotencyKey] = useState(() => crypto.randomUUID());
   const [cluster, setCluster] = useState(clusters[0]?.id ?? "");
-  const asked = useQuery(SubmitChoicesDocument, { variables: { cluster }, errorPolicy: "all", fetchPolicy: "no-cache" });
+  const asked = useQuery(SubmitChoicesDocument, {
+    variables: { cluster },
+    errorPolicy: "all",
+    fetchPolicy: "no-cache",
+  });
   const choices = asked.data?.cluster;
   const [submit, { data, error, loading }] = useMutation(SubmitDocument, {
     errorPolicy: "all",
@@ -150,6 +154,10 @@ function Options({ choices, faulty }: { choices: Choices; faulty?: string | null
 }
 
 function queueNote({ isDefault, startsJobs, maxTimeSeconds }: NonNullable<Choices["queues"]>[number]) {
-  const notes = [isDefault && "default", maxTimeSeconds && `up to ${duration(maxTimeSeconds)}`, startsJobs === false && "stopped"];
+  const notes = [
+    isDefault && "default",
+    maxTimeSeconds && `up to ${duration(maxTimeSeconds)}`,
+    startsJobs === false && "stopped",
+  ];
   return notes.filter(Boolean).join(", ");
 }

@@ -13,6 +13,9 @@ function takeToken(): string {
   return sessionStorage.getItem("token") ?? "";
 }
 
+// Pasting a link with a new token into this tab loads nothing by itself.
+addEventListener("hashchange", () => location.reload());
+
 export function signIn(token: string) {
   sessionStorage.setItem("token", token.trim());
   location.reload();

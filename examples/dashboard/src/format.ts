@@ -1,6 +1,11 @@
 export const count = new Intl.NumberFormat().format;
 
-const moments = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const moments = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+});
 
 export const moment = (time: string) => moments.format(new Date(time));
 
