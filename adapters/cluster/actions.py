@@ -241,7 +241,7 @@ def _already_holds(action: Action, job: Job) -> bool:
 
 def _has_changes(changes: JobChanges | None, job: Job, *, to_the_minute: bool = False) -> bool:
     assert changes is not None
-    rows = [row for row in job.tasks or () if row.state in WAITING] or [job]
+    rows = [row for row in job.tasks or () if not _is_over(row)] or [job]
     for row in rows:
         asked, limit = changes.time_limit_seconds, row.time_limit_seconds
         if asked is not None and (limit is None or not 0 <= limit - asked < (60 if to_the_minute else 1)):
@@ -274,7 +274,10 @@ def _took_effect(action: Action, before: Job, after: Job, *, acknowledged: bool)
         case JobAction.SIGNAL:
             return acknowledged
         case JobAction.UPDATE:
-            return _has_changes(action.changes, after, to_the_minute=True)
+            # Where the scheduler made no objection, a change that only an array's waiting tasks take is all it can do.
+            waiting = tuple(row for row in rows if row.state in WAITING)
+            judged = structs.replace(after, tasks=waiting) if acknowledged and after.tasks and waiting else after
+            return _has_changes(action.changes, judged, to_the_minute=True)
 
 
 def _no_effect(action: Action, before: Job, after: Job | None) -> Problem:

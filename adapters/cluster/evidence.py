@@ -138,6 +138,8 @@ class Evidence:
             tasks = [row for row in rows if row.array_id]
             rows = [parent_of(own, tasks, origin.indices if origin else None, all_known=has_accounting)]
         else:
+            # For some seconds, sacct has a heterogeneous job as one row that its parts then replace (Slurm 22.05).
+            rows = [row for row in rows if row.native_id != row.number or len(rows) == 1]
             rows.sort(key=lambda row: (len(row.native_id), row.native_id))
             # Accounting lags, so it is asked again until it has the job's end.
             has_accounting = not reading.keeps_history or any(row.state is _FINISHED for row in recorded)
@@ -287,6 +289,8 @@ def _is_another_job(rows: Sequence[Job], known: Sequence[Job]) -> bool:
         return False
     if rows[0].owner and known[0].owner and rows[0].owner != known[0].owner:
         return known[0].state is not JobState.SUBMITTED
+    if rows[0].name is not None and rows[0].name == known[0].name and any(row.outcome is None for row in known):
+        return False
     now, then = _first_submit(rows), _first_submit(known)
     # Slurm gives a requeued job a new submit time, and a job that was never shown has only our clock's.
     if now is None or then is None or any(row.restart_count for row in rows):

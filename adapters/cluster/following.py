@@ -20,7 +20,8 @@ LATE_FILE_SECONDS = 5
 async def follow_output(
     cluster: Cluster, viewer: Viewer, native_id: str, stream: OutputStream, offset: int
 ) -> AsyncGenerator[Chunk, None]:
-    give_up_at = None
+    give_up_at = run = None
+    last: Chunk | None = None
     while True:
         try:
             (job,) = await cluster.find(viewer, [native_id])
@@ -29,17 +30,22 @@ async def follow_output(
             cluster.acting_account(viewer, job, to_read=True)
             if job.tasks and job.state not in WAITING and cluster.output_path(viewer, job, stream) is None:
                 raise bad_input("id", "That is an array, whose tasks each have their own output. Follow one of them.")
+            chunk = None
             # While it waits, a file at its path is an earlier run's.
-            chunk = None if job.state in WAITING else await cluster.output(viewer, job, stream, offset, CHUNK_BYTES)
+            if job.state not in WAITING:
+                if last and run != job.started_at:
+                    # A requeued job's file is emptied by some schedulers, and added to by others.
+                    again = await cluster.output(viewer, job, stream, last.offset, last.next_offset - last.offset)
+                    if again is None or again.text != last.text:
+                        offset, last = 0, None
+                run = job.started_at
+                chunk = await cluster.output(viewer, job, stream, offset, CHUNK_BYTES)
         except ProblemError as error:
             if not error.problem.retryable:
                 raise ProblemError(error.problem.on(cluster.id)) from error
         else:
-            if chunk and chunk.file_size < offset and job.restart_count:
-                offset = 0
-                continue
             if chunk and chunk.next_offset > offset:
-                offset = chunk.next_offset
+                offset, last = chunk.next_offset, chunk
                 yield chunk
                 if offset < chunk.file_size:
                     continue

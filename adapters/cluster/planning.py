@@ -1,5 +1,6 @@
 """Turns a checked submission into the command that its cluster takes."""
 
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from adapters.cluster import specs
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.dependencies import still_open
 from adapters.cluster.runner import Runner
-from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input
 from adapters.model.spec import JobSpec
 from adapters.model.viewer import Viewer
 from adapters.schedulers.protocol import SubmitPlan
@@ -44,6 +45,8 @@ async def plan(cluster: Cluster, viewer: Viewer, spec: JobSpec, marker: str) -> 
     account = cluster.acting_account(viewer)
     tracker = (await cluster.view_of(viewer)).tracker
     await tracker.ready()
+    if spec.array and any(re.fullmatch(tracker.scheduler.array_option, each) for each in spec.native_arguments):
+        raise bad_input("input.nativeArguments", "`input.nativeArguments` would override `array`. Keep one of them.")
     spec = specs.with_absolute_paths(spec, await cluster.home_of(account))
     # Planned once as it was asked, so that whether an option is refused does not hang on how far other jobs have got.
     if spec.dependencies:

@@ -102,6 +102,8 @@ class Scheduler(ABC):
     """Pinned for every command but the submit command."""
     unset: ClassVar[tuple[str, ...]] = ()
     """Variables that would change what the commands do; see `Command.unset`."""
+    array_option: ClassVar[str]
+    """A regular expression for an argument of the submit command that sets an array's indices."""
     whole_array_actions: ClassVar[tuple[JobAction, ...]] = ()
     """What it can do to an array, but not to one of its tasks. `act` refuses these for a task."""
     id_examples: ClassVar[str]

@@ -34,6 +34,7 @@ class GridEngine(Scheduler):
     kind = SchedulerKind.GRID_ENGINE
     title = "Grid Engine"
     native = NATIVE
+    array_option = "-t"
     options_table = GridEngineOptions
     commands = ("qstat", "qacct", "qsub", "qdel", "qhold", "qrls", "qmod", "qalter", "qhost", "qconf")
     environment = {"TZ": submission.UTC, "LC_ALL": "C", "SGE_LONG_QNAMES": "-1"}

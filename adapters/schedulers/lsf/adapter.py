@@ -28,6 +28,7 @@ class Lsf(Scheduler):
     kind = SchedulerKind.LSF
     title = "LSF"
     native = NATIVE
+    array_option = "-J"
     options_table = LsfOptions
     commands = (
         *("lsid", "bparams", "bjobs", "bhist", "bacct", "bsub", "bkill", "bstop", "bresume", "brequeue", "bmod"),

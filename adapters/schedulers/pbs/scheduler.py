@@ -34,6 +34,7 @@ class Pbs(PbsFamily):
     whole_array_actions = (JobAction.HOLD, JobAction.RELEASE, JobAction.UPDATE)
     title = "PBS"
     native = NATIVE
+    array_option = "-J.*"
     options_table = PbsOptions
     commands = (*PbsFamily.commands, "qselect")
     unset = ("PBS_DPREFIX",)

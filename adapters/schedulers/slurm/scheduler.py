@@ -24,6 +24,7 @@ class Slurm(Scheduler):
     kind = SchedulerKind.SLURM
     title = "Slurm"
     native = NATIVE
+    array_option = "-a.*|--ar(r|ra|ray)?(=.*)?"
     options_table = SlurmOptions
     commands = ("squeue", "sacct", "sbatch", "scancel", "scontrol", "sacctmgr")
     # With TZ unset, glibc looks at /etc/localtime for every time printed, which triples their cost.

@@ -29,6 +29,7 @@ class Torque(PbsFamily):
     kind = SchedulerKind.TORQUE
     title = "Torque"
     native = NATIVE
+    array_option = "-t.*"
     unset = ("PBS_DPREFIX", "PBS_QSTAT_EXECONLY", "PBS_QSTAT_NO_COMPLETE")
     version_line = re.compile(r"^[Vv]ersion: \d", re.MULTILINE)
 

@@ -5,6 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from adapters.cluster import actions
+from adapters.model.problem import Problem, ProblemCode
 from adapters.model.spec import JobAction
 from adapters.schedulers.slurm import Slurm
 from tests.stage import ADMIN, COLLEAGUE, DOWN, STRANGER, job, staged
@@ -143,3 +144,15 @@ async def test_a_cancel_explains_a_vague_end_but_not_that_of_a_later_run(stage):
     assert await stage.job(1, "outcome") == {"outcome": "FAILED"}
     stage.scene.queue, stage.scene.accounting = [], [job(1, "FAILED", started_at=time.time() + 5)]
     assert await stage.job(1, "outcome restartCount") == {"outcome": "FAILED", "restartCount": 1}
+
+
+async def test_an_update_that_a_running_task_refused_is_not_ok(stage):
+    running = job("7_1", "RUNNING", queue="old")
+    stage.scene.queue = [running, job("7_2", queue="old")]
+
+    def update(action, targets):
+        stage.scene.queue = [running, job("7_2", queue="new")]
+        return {"7": Problem(ProblemCode.REJECTED, "A task is running.")}
+
+    stage.scene.on_action = update
+    assert await stage.act("update", 7, more='changes: {queue: "new"}') == ["REJECTED"]

@@ -194,3 +194,22 @@ def test_no_run_of_readings_doubles_or_loses_a_task_or_finishes_one_without_evid
         assert sorted(index for index, _ in tasks) == sorted(seen)
         assert {index for index, row in tasks if row.outcome} <= may_have_ended
         assert all((row.state is JobState.FINISHED) == bool(row.outcome) for row in (*family.rows, *family.leaves))
+
+
+async def test_a_requeued_job_keeps_its_tags_where_accounting_counts_no_restarts(stage):
+    await stage.submit(tags=["kept"])
+    stage.scene.queue = [job(101, "RUNNING", name="n", submitted_at=time.time())]
+    await stage.listed()
+    later = time.time() + 5000
+    stage.scene.queue, stage.scene.accounting = (
+        [],
+        [job(101, "FAILED", name="n", submitted_at=later, finished_at=later)],
+    )
+    assert await stage.job(101, "tags outcome") == {"tags": ["kept"], "outcome": "FAILED"}
+
+
+async def test_accountings_first_record_of_a_heterogeneous_job_gives_way_to_its_parts(stage):
+    stage.scene.accounting = [job(5, "CANCELLED")]
+    await stage.job(5)
+    stage.scene.accounting = [job("5+0", "CANCELLED"), job("5+1", "CANCELLED")]
+    assert list(await stage.listed(root="jobHistory")) == ["5+1", "5+0"]

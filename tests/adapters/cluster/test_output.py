@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.stage import ADMIN, COLLEAGUE, job
+from tests.stage import ADMIN, BEGAN, COLLEAGUE, job
 
 CHUNK = "text offset nextOffset fileSize"
 
@@ -96,3 +96,15 @@ async def test_following_an_array_says_to_follow_a_task(stage):
     stage.scene.queue = [job("7_1", "RUNNING", stdout_pattern="/out/%a")]
     (last,) = [each async for each in stage.subscribe('subscription { jobOutput(id: "a:7") { text } }')]
     assert last["errors"][0]["extensions"]["field"] == "id"
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "expected"), [("run 2, longer\n", "run 2, longer\n"), ("run 1\nmore\n", "more\n")]
+)
+async def test_following_a_requeued_job_misses_nothing_and_repeats_nothing(stage, file, rewritten, expected):
+    stream = stage.subscribe('subscription { jobOutput(id: "a:1") { text } }')
+    file.write_text("run 1\n")
+    await anext(stream)
+    file.write_text(rewritten)
+    stage.scene.queue = [job(1, "SUCCEEDED", stdout_pattern=str(file), started_at=BEGAN + 50)]
+    assert [each["data"]["jobOutput"]["text"] async for each in stream] == [expected]

@@ -137,6 +137,7 @@ async def test_a_script_as_people_save_it_arrives_clean(stage, saved):
         ({"email": {"to": ["-oops"]}}, "input.email.to"),
         ({"dependencies": [{"job": "a:1 2"}]}, "input.dependencies"),
         ({"workDir": "/no/such/folder"}, "input.workDir"),
+        ({"array": {"start": 1, "end": 6}, "nativeArguments": ["--array=1-2"]}, "input.nativeArguments"),
         ({"idempotencyKey": ""}, "input.idempotencyKey"),
     ],
 )
