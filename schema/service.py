@@ -19,6 +19,7 @@ from schema.context import Context
 from schema.errors import RequestError, error_entry, field_errors
 from schema.execution.documents import Documents, Operation
 from schema.execution.planned import PlannedExecutor
+from schema.execution.resolvers import unwrap_resolvers
 from schema.limits import QueryLimits
 
 __all__ = ["Operation", "RequestError", "Service"]
@@ -29,6 +30,7 @@ Variables = dict[str, Any] | None
 class Service:
     def __init__(self, fleet: Fleet, limits: QueryLimits) -> None:
         self.schema = build_schema({name: field.settings for name, field in fleet.custom_fields.items()})
+        unwrap_resolvers(self.schema)
         self._fleet = fleet
         self._limits = limits
         self._documents = Documents(self.schema, limits)
@@ -81,7 +83,7 @@ def _planned(executor: PlannedExecutor, batch: Batch) -> list[bytes] | None:
     ((key, fields),) = collected.grouped_field_set.items()
     plan, context = executor.plan(root.fields[fields[0].node.name.value].type, fields), _fresh(executor.context_value)
     try:
-        return plan and [orjson.dumps({"data": {key: plan(event, context)}}) for event in batch.events]
+        return plan and [orjson.dumps({"data": {key: plan(event, context, executor)}}) for event in batch.events]
     except Exception:
         return None
 

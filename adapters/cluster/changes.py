@@ -1,6 +1,7 @@
 """What differs between two readings of a family, row by row."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -12,23 +13,25 @@ from adapters.model.job import Job
 Change = tuple[Job | None, Job]
 """A row as it was and as it is. Both may be ranges, of the same tasks."""
 
+_TOLD = attrgetter("state", "outcome", "name", "queue", "account", "time_limit_seconds", "tags")
+
 
 def standing(job: Job) -> tuple[object, ...]:
     """What a subscriber is told of: not times and usage, which move all the while."""
-    return (
-        *(job.state, job.outcome, job.reason and (job.reason.code, job.reason.explanation), job.restart_count),
-        *(job.name, job.queue, job.account, job.time_limit_seconds, job.tags, job.tasks and counts(job.tasks)),
-    )
+    reason = job.reason and (job.reason.code, job.reason.explanation)
+    # squeue counts 0 restarts where sacct gives none.
+    return _TOLD(job), reason, job.restart_count or 0, job.tasks and counts(job.tasks)
 
 
 def has_changed(old: Family, new: Family) -> bool:
     if old is new:
         return False
     before, after = old.leaves, new.leaves
-    return len(before) != len(after) or any(
-        was.native_id != now.native_id or was.array_indices != now.array_indices or standing(was) != standing(now)
-        for was, now in zip(before, after, strict=True)
-    )
+    return len(before) != len(after) or any(map(_differ, before, after))
+
+
+def _differ(was: Job, now: Job) -> bool:
+    return was.native_id != now.native_id or was.array_indices != now.array_indices or standing(was) != standing(now)
 
 
 def changes(old: Family | None, new: Family, mode: ArrayMode) -> Iterator[Change]:

@@ -15,6 +15,7 @@ from adapters.cluster.changes import Change, changes, standing
 from adapters.cluster.cluster import Cluster, View
 from adapters.cluster.family import Family
 from adapters.cluster.filters import Filter
+from adapters.cluster.ordering import BY_ID
 from adapters.cluster.paging import Source
 from adapters.cluster.sight import Sight
 from adapters.cluster.table import ArrayMode, Snapshot
@@ -24,7 +25,6 @@ from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.viewer import Viewer
 
 BATCH_EVENTS = 500
-FAMILIES_A_TURN = 1000
 
 
 class EventKind(Enum):
@@ -64,6 +64,11 @@ class _Lens:
         if seen is None or (self.wanted.mine and not self.sight.owns(seen)):
             return None
         return next(iter(self.wanted.keep([seen])), None)
+
+    async def current(self, snapshot: Snapshot) -> Iterator[Event]:
+        selections = await snapshot.tables[self.mode].visible(self.sight, self.wanted, BY_ID)
+        rows = (self.sight.view(row) for each in selections for row in chain(each.rows, each.ranges))
+        return chain.from_iterable(_events(EventKind.CURRENT, row, None) for row in rows if row)
 
     def events(self, found: Iterable[Change], kind: EventKind) -> Iterator[Event]:
         for was, now in found:
@@ -123,8 +128,6 @@ class _Feed:
         return [Batch([Event(EventKind.SOURCE, source=source)])]
 
     async def read(self, found: Round) -> AsyncGenerator[Batch, None]:
-        if found.problem and found.problem.code is ProblemCode.INTERNAL:
-            raise ProblemError(found.problem)
         problem = found.problem
         events: Iterator[Event] = iter(())
         if self._native_ids is not None and not found.is_down:
@@ -140,12 +143,8 @@ class _Feed:
             for batch in self._changes(found):
                 yield batch
         else:
-            families = iter(self._baseline().families.values())
-            while some := list(islice(families, FAMILIES_A_TURN)):
-                rows = chain.from_iterable(changes(None, family, self.lens.mode) for family in some)
-                live = (change for change in rows if change[1].state is not JobState.FINISHED)
-                for batch in _batches(self.lens.events(live, EventKind.CURRENT)):
-                    yield batch
+            for batch in _batches(await self.lens.current(self._baseline())):
+                yield batch
                 await asyncio.sleep(0)
         self._is_synced = True
 
@@ -157,6 +156,9 @@ class _Feed:
 
     def _changes(self, found: Round) -> Iterable[Batch]:
         lens = self.lens
+        if lens.sight.user not in found.owners:
+            # All who own none of these jobs are shown the same of them.
+            lens = replace(lens, sight=replace(lens.sight, user=None))
         if lens in found.shared:
             shared: list[Batch] = found.shared[lens]
             return shared

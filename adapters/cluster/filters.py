@@ -1,8 +1,9 @@
 """`JobFilter`, as tests on rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from itertools import compress, repeat
+from operator import attrgetter, contains
 from typing import Any
 
 from msgspec import structs
@@ -12,6 +13,10 @@ from adapters.model.indices import Indices
 from adapters.model.job import INDEX_SLOT, Job, JobOutcome, JobState, ReasonCode
 
 Test = Callable[[Job], object]
+
+_OWNER, _STATE, _OUTCOME, _ACCOUNT, _QUEUE, _NAME = map(
+    attrgetter, ("owner", "state", "outcome", "account", "queue", "name")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +58,9 @@ class Filter:
     ended_within: tuple[float, float] | None = None
     not_owner: str | None = None
 
-    def tests(self) -> list[Test]:
-        """Cheap ones first. `search` is left to `keep`, since it can match part of a range."""
+    def _tests(self) -> list[Test]:
+        """Cheap ones first."""
         tests: list[Test] = []
-        for name, allowed in (
-            ("owner", self.owners),
-            ("state", self.states),
-            ("outcome", self.outcomes),
-            ("account", self.accounts),
-            ("queue", self.queues),
-            ("name", self.names),
-        ):
-            if allowed is not None:
-                tests.append(_among(name, allowed))
         if (not_owner := self.not_owner) is not None:
             tests.append(lambda job: job.owner != not_owner)
         if (reasons := self.reasons) is not None:
@@ -82,10 +77,20 @@ class Filter:
             tests.append(lambda job: window[0] <= ended_at(job) <= window[1])
         return [*tests, *self.custom]
 
-    def keep(self, rows: Iterable[Job]) -> list[Job]:
+    def keep(self, rows: Sequence[Job]) -> list[Job]:
         """The rows that match, in their order. A range may come back with fewer tasks."""
-        for test in self.tests():
-            rows = filter(test, rows)
+        for read, allowed in (
+            (_OWNER, self.owners),
+            (_STATE, self.states),
+            (_OUTCOME, self.outcomes),
+            (_ACCOUNT, self.accounts),
+            (_QUEUE, self.queues),
+            (_NAME, self.names),
+        ):
+            if allowed is not None:
+                rows = list(compress(rows, map(contains, repeat(allowed), map(read, rows))))
+        for test in self._tests():
+            rows = list(filter(test, rows))
         if not self.search:
             return list(rows)
         needle = self.search.casefold()
@@ -97,17 +102,26 @@ def ended_at(job: Job) -> float:
     return job.finished_at or job.missing_since or job.started_at or job.submitted_at or job.observed_at
 
 
-def _among(name: str, allowed: frozenset[str] | tuple[object, ...]) -> Test:
-    read = attrgetter(name)
-    return lambda job: read(job) in allowed
+def search_text(row: Job) -> str:
+    """What `search` looks in."""
+    words = f"{row.name or ''}\0{row.owner or ''}\0{row.account or ''}\0{row.queue or ''}\0{row.cluster}:"
+    return (words if row.array_indices and row.is_range else words + row.native_id).casefold()
+
+
+def found_in(rows: Sequence[Job], texts: Sequence[str], search: str) -> list[Job]:
+    """Searches rows that are not ranges, given the `search_text` of each."""
+    return [] if "\0" in search else list(compress(rows, map(contains, texts, repeat(search.casefold()))))
 
 
 def _searched(row: Job, needle: str) -> Job | None:
-    words = f"{row.name or ''}\0{row.owner or ''}\0{row.account or ''}\0{row.queue or ''}\0{row.cluster}:"
+    if "\0" in needle:
+        return None
+    if needle in search_text(row):
+        return row
     if not (row.array_indices and row.is_range):
-        return row if "\0" not in needle and needle in (words + row.native_id).casefold() else None
+        return None
     before, _, after = row.id.casefold().partition(INDEX_SLOT)
-    if "\0" not in needle and any(needle in text for text in (words.casefold(), before, after)):
+    if needle in before or needle in after:
         return row
     if not any(map(str.isdigit, needle)) or not set(needle) <= {*before, *after, *"0123456789"}:
         return None

@@ -74,11 +74,14 @@ class Reader:
 
     async def _list(self, not_before: float) -> Timed[Snapshot]:
         families, rows = await self.tracker.list_all(max(not_before, self._trusted_from))
+        snapshot = Snapshot(families, rows.observed_at, rows.problem)
+        if earlier := self._snapshot:
+            await snapshot.prepare_like(earlier)
         began = rows.started_at
         self._touched = {number: at for number, at in self._touched.items() if at >= began}
         self._patches = {number: each for number, each in self._patches.items() if each.as_of >= began}
         self._snapshot = None
-        return Timed(Snapshot(families, rows.observed_at, rows.problem), began, rows.observed_at)
+        return Timed(snapshot, began, rows.observed_at)
 
     async def snapshot(self, max_age: float | None = None) -> Snapshot:
         age, period = self.accepted_age(max_age), self.accepted_age(None)

@@ -1,15 +1,15 @@
 """One cluster's rows at one moment, with the orders and selections that have been asked of them."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 
 from adapters.cluster.arrays import size
 from adapters.cluster.family import Family
-from adapters.cluster.filters import Filter
+from adapters.cluster.filters import Filter, found_in, search_text
 from adapters.cluster.ordering import Order
 from adapters.cluster.sharing import computed
 from adapters.cluster.sight import Sight, public
@@ -39,6 +39,19 @@ class Selection:
         return len(self.rows) + sum(map(size, self.ranges))
 
 
+class Index(Enum):
+    """Beside each order, the ways to a selection's rows that spare a look at every row."""
+
+    SEARCH = "SEARCH"
+    OWNER = "OWNER"
+
+
+def _index_for(wanted: Filter, order: Order) -> Index | Order:
+    if wanted.search:
+        return Index.SEARCH
+    return Index.OWNER if wanted.owners is not None and len(wanted.owners) <= 1 else order
+
+
 class Table:
     """`load` gives the rows in order of id. Nothing is worked out until it is asked for."""
 
@@ -46,6 +59,8 @@ class Table:
         self._load = load
         self._weight = weight
         self._sorted: dict[Order, list[Job]] = {}
+        self._asked: dict[Index | Order, None] = {}
+        self._ready: set[Index | Order] = set()
         self._selections: OrderedDict[tuple[Filter, Order, bool], Selection] = OrderedDict()
         self._selected_rows = 0
         self._turn = asyncio.Lock()
@@ -63,20 +78,34 @@ class Table:
         return Table(lambda: map(public, load()), self._weight)
 
     @cached_property
+    def _search_texts(self) -> list[str]:
+        return [search_text(row) for row in self._all.rows]
+
+    @cached_property
+    def _by_owner(self) -> dict[str | None, list[Job]]:
+        by_owner: dict[str | None, list[Job]] = defaultdict(list)
+        for row in self._all.rows:
+            by_owner[row.owner].append(row)
+        return by_owner
+
+    @cached_property
     def _has_private_names(self) -> bool:
         return any(row.name_is_private for rows in (self._all.rows, self._all.ranges) for row in rows)
 
+    async def prepare_like(self, earlier: "Table") -> None:
+        """Builds what was asked of `earlier`, so that those who go on asking need not wait for it."""
+        for index in list(earlier._asked):
+            await computed(self._weight, partial(self._build, index))
+
     async def visible(self, sight: Sight, wanted: Filter, order: Order) -> list[Selection]:
         """What matches, judged only on what this viewer sees of each row."""
-        own = frozenset([sight.user] if sight.user else [])
-        mine = replace(wanted, owners=own if wanted.owners is None else own & wanted.owners)
         if wanted.mine or not sight.sees_others:
-            return [await self._select(mine, order)]
+            return [await self._select(_own(wanted, sight), order)]
         whole = await self._select(wanted, order) if sight.is_admin or not wanted.custom else None
         if whole and (sight.is_admin or not self._has_private_names):
             return [whole]
         others = replace(wanted, not_owner=sight.user)
-        return [await self._select(mine, order), await self._select(others, order, as_public=True)]
+        return [await self._select(_own(wanted, sight), order), await self._select(others, order, as_public=True)]
 
     async def _select(self, wanted: Filter, order: Order, *, as_public: bool = False) -> Selection:
         key = wanted, order, as_public
@@ -84,17 +113,34 @@ class Table:
             async with self._turn:
                 if key not in self._selections:
                     table = self._public if as_public else self
-                    weight = self._weight if order not in table._sorted or wanted.custom else self._weight // 5
-                    selection = await computed(weight, lambda: table._work_out(wanted, order))
+                    index = _index_for(wanted, order)
+                    table._asked[index] = None
+                    weight = self._weight if index not in table._ready or wanted.custom else self._weight // 5
+                    selection = await computed(weight, lambda: table._work_out(wanted, order, index))
                     self._keep(key, selection)
         self._selections.move_to_end(key)
         return self._selections[key]
 
-    def _work_out(self, wanted: Filter, order: Order) -> Selection:
-        if order not in self._sorted:
-            self._sorted[order] = order.sort(self._all.rows)
+    def _build(self, index: Index | Order) -> None:
+        if isinstance(index, Order):
+            self._sorted[index] = index.sort(self._all.rows)
+        else:
+            _ = self._search_texts if index is Index.SEARCH else self._by_owner
         _ = self._has_private_names
-        return Selection(wanted.keep(self._sorted[order]), wanted.keep(self._all.ranges))
+        self._ready.add(index)
+
+    def _work_out(self, wanted: Filter, order: Order, index: Index | Order) -> Selection:
+        if index not in self._ready:
+            self._build(index)
+        if wanted.search:
+            found = found_in(self._all.rows, self._search_texts, wanted.search)
+            rows = order.sort(replace(wanted, search=None).keep(found))
+        elif index is Index.OWNER:
+            owned = next((self._by_owner.get(owner, []) for owner in wanted.owners or ()), [])
+            rows = order.sort(replace(wanted, owners=None).keep(owned))
+        else:
+            rows = wanted.keep(self._sorted[order])
+        return Selection(rows, wanted.keep(self._all.ranges))
 
     def _keep(self, key: tuple[Filter, Order, bool], selection: Selection) -> None:
         self._selected_rows += len(selection.rows)
@@ -103,6 +149,11 @@ class Table:
         ):
             self._selected_rows -= len(self._selections.popitem(last=False)[1].rows)
         self._selections[key] = selection
+
+
+def _own(wanted: Filter, sight: Sight) -> Filter:
+    own = frozenset([sight.user] if sight.user else [])
+    return replace(wanted, owners=own if wanted.owners is None else own & wanted.owners)
 
 
 class Snapshot:
@@ -120,15 +171,21 @@ class Snapshot:
             ArrayMode.EXPANDED: Table(lambda: _rows(families, finished, expanded=True), len(families) + 25_000),
         }
 
+    async def prepare_like(self, earlier: "Snapshot") -> None:
+        for mode, table in self.tables.items():
+            await table.prepare_like(earlier.tables[mode])
+
     def patched(self, patches: Mapping[str, Family]) -> "Snapshot":
         return Snapshot({**self.families, **patches}, self.observed_at, self.problem) if patches else self
 
 
 def _rows(families: Mapping[str, Family], finished: bool, *, expanded: bool) -> list[Job]:
     ordered = [families[number] for number in sorted(families, key=int)]
+    # Looking an enum's member up costs more than all else here (Python 3.11).
+    ended = JobState.FINISHED
     return [
         row
         for family in ordered
         for row in (family.leaves if expanded else family.rows)
-        if (row.state is JobState.FINISHED) is finished and not (expanded and row.tasks is not None)
+        if (row.state is ended) is finished and not (expanded and row.tasks is not None)
     ]

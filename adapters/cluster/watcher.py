@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from adapters.cluster.changes import has_changed
@@ -20,10 +21,11 @@ RETRY_SECONDS = 2
 MAX_BUFFERED_ROUNDS = 200
 MAX_BUFFERED_CHANGES = 50_000
 
+_BROKEN = Problem(ProblemCode.INTERNAL, "Watching failed. Subscribe again.")
 _TOO_SLOW = Problem(ProblemCode.LIMIT_EXCEEDED, "This subscriber fell too far behind the events. Subscribe again.")
 
 
-@dataclass(slots=True)
+@dataclass
 class Round:
     """What one poll found."""
 
@@ -33,6 +35,12 @@ class Round:
     is_down: bool = False
     shared: dict[Hashable, Any] = field(default_factory=dict)
     """What one subscriber has worked out from it, for others who ask the very same."""
+
+    @cached_property
+    def owners(self) -> set[str | None]:
+        """Of the jobs that changed."""
+        families = (family for pair in self.changed for family in pair if family)
+        return {row.owner for family in families for row in (*family.rows, *family.leaves)}
 
 
 class Inbox:
@@ -106,8 +114,9 @@ class Watcher:
             yield
         finally:
             self._inboxes.discard(inbox)
-            if not self._inboxes and self._poller:
-                self._poller.cancel()
+            if not self._inboxes:
+                if self._poller:
+                    self._poller.cancel()
                 self._poller = self.baseline = self._last = None
 
     async def _poll(self) -> None:
@@ -129,7 +138,9 @@ class Watcher:
                     async with asyncio.timeout(wait - SHORTEST_POLL_SECONDS):
                         await reader.patched.wait()
         except Exception:
-            self._publish(Round([], None, Problem(ProblemCode.INTERNAL, "Watching failed. Subscribe again."), True))
+            for inbox in self._inboxes:
+                inbox.fail(_BROKEN)
+            self._poller = self._last = None
             raise
 
     def _publish(self, found: Round) -> None:

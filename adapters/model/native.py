@@ -96,31 +96,28 @@ class NativeSpec:
         return OpenRecord(self, record)
 
 
+@lru_cache(maxsize=4096)
+def _places(keys: tuple[str, ...], is_shown: Callable[[str], bool] | None) -> dict[str, int]:
+    return {key: at for at, key in reversed(list(enumerate(keys))) if is_shown is None or is_shown(key)}
+
+
 class OpenRecord:
     """The entries of a record that are set, and that its reader may see."""
 
-    __slots__ = ("_keys", "_restricted", "_values", "scheduler", "spec")
+    __slots__ = ("_keys", "places", "scheduler", "spec", "values")
 
     def __init__(self, spec: NativeSpec, record: Record) -> None:
         self.spec = spec
         self.scheduler = record.scheduler
         self._keys = record.keys
-        self._values = record.packed_values.split(SEPARATOR)
-        self._restricted = record.restricted
+        self.values = record.packed_values.split(SEPARATOR)
+        self.places = _places(record.keys, spec.is_public if record.restricted else None)
+        """Where in `values` each key that the reader may see first stands."""
 
     def get(self, key: str) -> str | None:
-        if self._restricted and not self.spec.is_public(key):
-            return None
-        try:
-            value = self._values[self._keys.index(key)]
-        except ValueError:
-            return None
-        return None if self.spec.is_unset(key, value) else value
+        at = self.places.get(key)
+        return None if at is None or self.spec.is_unset(key, self.values[at]) else self.values[at]
 
     def entries(self) -> list[tuple[str, str]]:
-        spec = self.spec
-        return [
-            (key, value)
-            for key, value in zip(self._keys, self._values, strict=False)
-            if not spec.is_unset(key, value) and (not self._restricted or spec.is_public(key))
-        ]
+        pairs, is_unset = zip(self._keys, self.values, strict=False), self.spec.is_unset
+        return [(key, value) for key, value in pairs if key in self.places and not is_unset(key, value)]

@@ -2,14 +2,20 @@
 
 A plan either gives exactly the stock result or raises. If it raises, the stock executor does that value over, and so
 makes every error and awaits every resolver. It tries plans again further down: one odd job slows only itself.
+A long list is done in slices, with other requests served in between.
 """
 
+import asyncio
 from collections.abc import Callable
+from inspect import iscoroutine
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from graphql import (
     Executor,
+    FieldNode,
     GraphQLEnumType,
+    GraphQLField,
     GraphQLID,
     GraphQLInt,
     GraphQLList,
@@ -20,20 +26,22 @@ from graphql import (
     GraphQLScalarType,
     GraphQLString,
     GraphQLUnionType,
+    get_argument_values,
     get_named_type,
     is_composite_type,
 )
 from graphql.execution.collect_fields import FieldDetailsList
-from graphql.pyutils import Path
-from strawberry.schema.schema_converter import GraphQLCoreConverter
+from graphql.pyutils import Path, gather_with_cancel
 
 from schema.context import Context
 from schema.declare import read_of
 from schema.execution.documents import Operation
+from schema.execution.resolvers import declaration_of
 
-Plan = Callable[[Any, Context], Any]
+Plan = Callable[[Any, Context, "PlannedExecutor"], Any]
 
 KEPT_PLANS = 500
+SLICE_ITEMS = 250
 _GIVE_UP = "give_up()"
 
 
@@ -41,11 +49,21 @@ def _give_up() -> NoReturn:
     raise LookupError
 
 
+class _SlicePath(Path):
+    """A list's path, under which the items of one slice get their places in the whole."""
+
+    start: int
+
+    def add_key(self, key: Any, typename: str | None = None) -> Path:
+        return Path(*self).add_key(self.start + key, typename)
+
+
 class PlannedExecutor(Executor[Any]):
     def __init__(self, *args: Any, prepared: Operation, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._plans = prepared.plans
         self._switches = tuple([self.variable_values.coerced.get(name) for name in prepared.switches])
+        self._arguments: dict[tuple[int, int], dict[str, Any]] = {}
 
     def plan(self, kind: GraphQLOutputType, fields: FieldDetailsList) -> Plan | None:
         key = (kind, self._switches, *[id(field.node) for field in fields])
@@ -65,14 +83,51 @@ class PlannedExecutor(Executor[Any]):
         result: Any,
         position_context: Any,
     ) -> Any:
+        if isinstance(return_type, GraphQLList) and isinstance(result, list) and len(result) > SLICE_ITEMS:
+            return self._in_slices(return_type, field_details_list, info, path, result, position_context)
         # The stock executor unwraps a non-null type and comes straight back here.
         if not isinstance(return_type, GraphQLNonNull) and (plan := self.plan(return_type, field_details_list)):
             rows = self.context_value.rows
             try:
-                return plan(result, self.context_value)
+                return plan(result, self.context_value, self)
             except Exception:
                 self.context_value.rows = rows
         return super().complete_value(return_type, field_details_list, info, path, result, position_context)
+
+    async def _in_slices(
+        self, kind: GraphQLOutputType, fields: FieldDetailsList, info: Any, path: Path, items: list[Any], position: Any
+    ) -> list[Any]:
+        slices: list[Any] = []
+        pending: dict[int, Any] = {}
+        try:
+            for start in range(0, len(items), SLICE_ITEMS):
+                place = _SlicePath(*path)
+                place.start = start
+                slices.append(
+                    self.complete_value(kind, fields, info, place, items[start : start + SLICE_ITEMS], position)
+                )
+                if self.is_awaitable(slices[-1]):
+                    pending[len(slices) - 1] = slices[-1]
+                await asyncio.sleep(0)
+        except BaseException:
+            self.settle_in_background(list(pending.values()))
+            raise
+        # All at once, so that their resolvers still share commands.
+        for at, done in zip(pending, await gather_with_cancel(*pending.values()), strict=True):
+            slices[at] = done
+        return [item for each in slices for item in each]
+
+    def call(self, field: GraphQLField, node: FieldNode, source: object, context: Context) -> object:
+        """A resolver's value, if it has one at once and needs nothing of its `info` but the context."""
+        key = id(field), id(node)
+        if key not in self._arguments:
+            self._arguments[key] = get_argument_values(field, node, self.variable_values)
+        assert field.resolve is not None
+        value = field.resolve(source, SimpleNamespace(context=context), **self._arguments[key])
+        if iscoroutine(value):
+            value.close()
+            _give_up()
+        return value
 
 
 class _Planner:
@@ -101,8 +156,12 @@ class _Planner:
         return name
 
     def _function(self, expression: str) -> Plan:
-        function: Plan = eval(f"lambda source, context: {expression}", self._names)
+        function: Plan = eval(f"lambda source, context, executor: {expression}", self._names)
         return function
+
+    def _applied(self, expression: str) -> str:
+        """With `v` as its source."""
+        return f"{self._name(self._function(expression))}(v, context, executor)"
 
     def _value(self, kind: GraphQLOutputType, fields: FieldDetailsList, value: str) -> str:
         if isinstance(kind, GraphQLNonNull):
@@ -112,8 +171,10 @@ class _Planner:
     def _present(self, kind: Any, fields: FieldDetailsList) -> str:
         """The expression for `v`, which is not None."""
         if isinstance(kind, GraphQLList):
-            item = self._function(self._value(kind.of_type, fields, "source"))
-            return self._name(lambda values, context: [item(value, context) for value in values]) + "(v, context)"
+            items = f"[{self._value(kind.of_type, fields, 'item')} for item in source]"
+            if is_composite_type(get_named_type(kind)):
+                items = f"{_GIVE_UP} if len(source) > {SLICE_ITEMS} else {items}"
+            return self._applied(items)
         if isinstance(kind, GraphQLEnumType):
             return "v._name_"
         if isinstance(kind, GraphQLScalarType):
@@ -124,14 +185,14 @@ class _Planner:
                 return f"(v if v.__class__ is int and {-(2**31)} <= v < {2**31} else {coerced})"
             return coerced
         if isinstance(kind, GraphQLObjectType):
-            return f"{self._name(self._function(self._object(kind, fields)))}(v, context)"
+            return self._applied(self._object(kind, fields))
         members = kind.types if isinstance(kind, GraphQLUnionType) else self._executor.schema.get_possible_types(kind)
         choices = (f"{self._present(each, fields)} if {self._name(each.is_type_of)}(v, None) else " for each in members)
         return f"({''.join(choices)}{_GIVE_UP})"
 
     def _object(self, kind: GraphQLObjectType, fields: FieldDetailsList) -> str:
         selected = self._executor.collect_subfields(kind, fields).grouped_field_set
-        reads = {key: self._read(kind, details[0].node.name.value) for key, details in selected.items()}
+        reads = {key: self._read(kind, details[0].node) for key, details in selected.items()}
         if None in reads.values():
             return _GIVE_UP
         entries = []
@@ -141,11 +202,14 @@ class _Planner:
             entries.append(f"{self._name(key)}: {self._value(definition.type, details, str(reads[key]))}")
         return "{" + ", ".join(entries) + "}"
 
-    def _read(self, kind: GraphQLObjectType, name: str) -> str | None:
+    def _read(self, kind: GraphQLObjectType, node: FieldNode) -> str | None:
+        name = node.name.value
         if name == "__typename":
             return self._name(kind.name)
-        declared = kind.fields[name].extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
-        read = read_of(declared) if declared else None
-        if read is None:
+        declared = declaration_of(kind, name)
+        if declared is None or declared.is_async:
             return None
+        read = read_of(declared)
+        if read is None:
+            return f"executor.call({self._name(kind.fields[name])}, {self._name(node)}, source, context)"
         return f"source.{read}" if isinstance(read, str) else f"{self._name(read)}(source, context)"

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 from typing import Annotated, Any
 
 import strawberry
 
-from adapters.model.native import NativeField, OpenRecord, ValueType
+from adapters.model.native import NativeField, NativeSpec, OpenRecord, ValueType
 from adapters.schedulers.protocol import Scheduler
 from adapters.schedulers.registry import SCHEDULERS
 from schema.declare import Read, plain
 from schema.scalars import LARGEST_BIG_INT, BigInt, DateTime
+
+KEPT_VALUES = 128
 
 _TYPES: dict[ValueType, Any] = {
     ValueType.STRING: str,
@@ -44,9 +46,9 @@ def _converter(field: NativeField) -> Callable[[str], object]:
     return convert
 
 
-def _reader(field: NativeField) -> Read:
+def _reader(spec: NativeSpec, field: NativeField) -> Read:
     keys = (field.key,) if isinstance(field.key, str) else field.key
-    convert = _converter(field)
+    convert, first_key = _converter(field), keys[0]
 
     def read_all(record: OpenRecord, _context: object) -> object:
         values = (convert(text) for key, text in record.entries() if key in keys)
@@ -58,11 +60,19 @@ def _reader(field: NativeField) -> Read:
                 return convert(text)
         return None
 
+    def value_of(text: str) -> object:
+        return None if spec.is_unset(first_key, text) else convert(text)
+
+    # A time may be read against today's date. Other values mean the same each time, and most repeat from job to job.
+    known_value_of = lru_cache(maxsize=KEPT_VALUES)(value_of)
+
+    def read_only(record: OpenRecord, _context: object) -> object:
+        at = record.places.get(first_key)
+        return None if at is None else known_value_of(record.values[at])
+
     if field.repeated:
         return read_all
-    if field.convert is str and len(keys) == 1:
-        return lambda record, _context: record.get(keys[0])
-    return read_first
+    return read_only if len(keys) == 1 and field.type is not ValueType.DATE_TIME else read_first
 
 
 def _native_type(scheduler: type[Scheduler]) -> type:
@@ -72,7 +82,7 @@ def _native_type(scheduler: type[Scheduler]) -> type:
     for at, field in enumerate(spec.fields):
         value_type = _TYPES[field.type]
         annotations[f"field_{at}"] = (list[value_type] if field.repeated else value_type) | None  # type: ignore[valid-type]
-        members[f"field_{at}"] = plain(field.description, _reader(field), name=field.name)
+        members[f"field_{at}"] = plain(field.description, _reader(spec, field), name=field.name)
     return strawberry.type(type(spec.type_name, (), members), description=spec.description)
 
 

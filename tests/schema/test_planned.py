@@ -1,14 +1,17 @@
 """Planned execution gives what the stock executor gives."""
 
+import asyncio
 import json
 import random
 from inspect import isawaitable
 from unittest.mock import patch
 
+import pytest
 from graphql import Executor, execute, get_named_type, is_abstract_type, is_leaf_type
 
 from adapters.model.job import ReasonCode
 from adapters.schedulers.reasons import reason
+from schema.build import build_schema
 from schema.context import Context
 from schema.errors import field_errors
 from schema.limits import QueryLimits
@@ -23,11 +26,18 @@ JOBS = [
     job("5_{}", indices=range(2, 4)),
 ]
 ROOTS = {
-    "jobs": ["first: 9", "arrays: EXPANDED", 'filter: {owners: ["carol"]}'],
+    "jobs": [
+        "first: 9",
+        "arrays: EXPANDED",
+        'filter: {owners: ["carol"]}',
+        "filter: {states: [RUNNING, QUEUED], search: null}, orderBy: {field: CPUS}, arrays: EXPANDED",
+        'filter: {submittedAfter: "2001-01-01T00:00:00Z", nodeNames: "n1"}, after: null',
+    ],
     "job": [f'id: "a:{each}"' for each in (1, 2, 3, 4, 5, "5_2", 9, "x")],
     "node": ['id: "a:1"', 'id: "a"', 'id: "a:3"'],
     "lookupJobs": ['ids: ["a:1", "a:3", "a:9", "x"]'],
 }
+ARGUMENTS = ["", "(names: $names)", '(names: "State")']
 LEFT_OUT = {"output", "status", "groups"}
 DIRECTIVES = ["", "", "", "", "@skip(if: $on)", "@include(if: $on)", "@include(if: false)"]
 
@@ -40,8 +50,9 @@ class Writer:
         root = self.random.choice(list(ROOTS))
         kind = get_named_type(self.schema.query_type.fields[root].type)
         selection = self.selection(kind, 4)
-        head = f"query($on: Boolean!) {{ __typename @skip(if: $on) {root}({self.random.choice(ROOTS[root])})"
-        return f"{head} {selection} }} {' '.join(self.fragments)}"
+        body = f"{root}({self.random.choice(ROOTS[root])}) {selection} }} {' '.join(self.fragments)}"
+        names = "$names: [String!]" if "$names" in body else ""
+        return f"query($on: Boolean! {names}) {{ __typename @skip(if: $on) {body}"
 
     def selection(self, kind, depth):
         entries = [self.entry(kind, depth) for _ in range(self.random.randint(1, 5))]
@@ -62,6 +73,8 @@ class Writer:
         name = pick.choice(branches if depth and branches and pick.random() < 0.4 else [*leaves, "__typename"])
         self.aliases += 1
         alias = f"source{self.aliases}: " if pick.random() < 0.3 else ""
+        if name == "attributes":
+            return f"source{self.aliases}: {name}{pick.choice(ARGUMENTS)} {self.selection(fields[name], 0)}"
         return f"{alias}{name} {directive} {self.selection(fields[name], depth - 1) if name in branches else ''}"
 
 
@@ -70,7 +83,10 @@ def settled(response):
     return json.dumps(response["data"]), sorted(json.dumps(error) for error in response.get("errors", []))
 
 
-async def test_planned_and_stock_execution_agree_on_generated_queries(tmp_path):
+@pytest.mark.parametrize("slice_items", [2, 100])
+async def test_planned_and_stock_execution_agree_on_generated_queries(tmp_path, monkeypatch, slice_items):
+    monkeypatch.setattr("schema.execution.planned.SLICE_ITEMS", slice_items)
+    untouched = build_schema()
     async with staged(tmp_path, cache_seconds=600, min_refresh_seconds=600) as stage:
         stage.scene.queue = JOBS
         await stage.listed()
@@ -78,11 +94,11 @@ async def test_planned_and_stock_execution_agree_on_generated_queries(tmp_path):
         with_errors = 0
         for seed in range(150):
             query = Writer(stage.service.schema, seed).query()
-            for on, viewer in ((True, OWNER), (False, COLLEAGUE)):
-                planned = await stage.post(query, viewer, on=on)
+            for on, names, viewer in ((True, ["NumCPUs"], OWNER), (False, None, COLLEAGUE)):
+                planned = await stage.post(query, viewer, on=on, names=names)
                 context = Context(stage.fleet, viewer, QueryLimits(), "r1")
                 document = stage.service.prepare(query, None).document
-                result = execute(stage.service.schema, document, None, context, {"on": on})
+                result = execute(untouched, document, None, context, {"on": on, "names": names})
                 result = await result if isawaitable(result) else result
                 stock = {"data": result.data, "errors": field_errors(result.errors or [], "r1")}
                 assert settled(planned) == settled(stock), query
@@ -93,10 +109,30 @@ async def test_planned_and_stock_execution_agree_on_generated_queries(tmp_path):
 async def test_plain_fields_of_a_list_never_reach_the_stock_executor(tmp_path):
     async with staged(tmp_path) as stage:
         stage.scene.queue = JOBS[:2]
-        query = (
-            "{ jobs { totalCount nodes { id state array { taskCount } native { ... on SlurmJob { partition } } } } }"
-        )
+        query = """{ jobs { totalCount nodes { id state array { taskCount } parent { id }
+            attributes(names: "NumCPUs") { value } native { ... on SlurmJob { partition } } } } }"""
         with patch.object(Executor, "execute_field", autospec=True, side_effect=Executor.execute_field) as stock:
             page = await stage.ask(query)
     assert [row["native"] for row in page["nodes"]] == [{"partition": None}, {"partition": "p"}]
+    assert [row["attributes"] for row in page["nodes"]] == [[], [{"value": "4"}]]
     assert stock.call_count == 1
+
+
+async def test_a_small_query_is_answered_in_the_middle_of_a_long_list(tmp_path):
+    async with staged(tmp_path, cache_seconds=600) as stage:
+        stage.scene.queue = [job(number) for number in range(1, 1001)]
+        query = "{ jobs(first: 1000) { nodes { nativeId } } }"
+        await stage.ask(query)
+        long = asyncio.create_task(stage.ask(query))
+        await asyncio.sleep(0)
+        assert await stage.job(7, "state") == {"state": "QUEUED"}
+        assert not long.done()
+        assert [row["nativeId"] for row in (await long)["nodes"]] == [str(each) for each in range(1000, 0, -1)]
+
+
+async def test_an_error_late_in_a_long_list_has_its_place_in_the_whole(tmp_path):
+    async with staged(tmp_path) as stage:
+        stage.scene.queue = [job(number, cpus=2**31 if number == 900 else 1) for number in range(1, 1001)]
+        response = await stage.post("{ jobs(first: 1000, orderBy: {field: ID}) { nodes { cpus } } }")
+    assert [error["path"] for error in response["errors"]] == [["jobs", "nodes", 899, "cpus"]]
+    assert [row["cpus"] for row in response["data"]["jobs"]["nodes"]] == [1] * 899 + [None] + [1] * 100

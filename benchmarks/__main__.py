@@ -1,0 +1,66 @@
+"""Runs the sections, and prints their figures as Markdown."""
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from benchmarks import chart, depth, jobs, load, parsers, reads, rivals, subscribers
+from benchmarks.report import Figure, Race, milliseconds, table
+from tests.testbed import Testbed
+
+SECTIONS = {each.__name__.partition(".")[2]: each for each in (reads, load, depth, subscribers, parsers)}
+
+
+def _arguments():
+    parser = argparse.ArgumentParser(
+        prog="scripts/benchmark",
+        description="Measures the gateway on the testbed. Exits 1 if answers disagree or a target is missed.",
+        epilog="\n".join(f"{name}: {section.__doc__}" for name, section in SECTIONS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="by default, all of them")
+    parser.add_argument("--keep-jobs", action="store_true", help="leave the 10,000 jobs for the next run")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the times of `reads` as SVG")
+    arguments = parser.parse_args()
+    arguments.sections = arguments.sections or list(SECTIONS)
+    if unknown := set(arguments.sections) - SECTIONS.keys():
+        parser.error(f"there is no section {min(unknown)}. Choose from {', '.join(SECTIONS)}")
+    if arguments.chart and "reads" not in arguments.sections:
+        parser.error("--chart needs the section reads")
+    return arguments
+
+
+def _require(testbed, sections):
+    if problem := testbed.problem():
+        sys.exit(f"Cannot measure: {problem}. Run `sudo tests/testbed/testbed up`, then `sudo scripts/benchmark`.")
+    if ("reads" in sections and not rivals.SLURMRESTD) or ("load" in sections and not shutil.which("wrk")):
+        sys.exit("The benchmark needs slurmrestd and wrk. Run `sudo tests/testbed/testbed install slurmrestd wrk`.")
+
+
+def main():
+    arguments, testbed = _arguments(), Testbed()
+    _require(testbed, arguments.sections)
+    # So that the jobs are cancelled and the servers stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.2f}. Filling the queue.", file=sys.stderr)
+    found = []
+    with jobs.waiting(testbed, keep=arguments.keep_jobs) as numbers:
+        for name in arguments.sections:
+            print(f"Measuring {name}, at load average {os.getloadavg()[0]:.2f}.", file=sys.stderr)
+            found += SECTIONS[name].measure(testbed, numbers)
+
+    races = [each for each in found if isinstance(each, Race)]
+    figures = [each for each in found if isinstance(each, Figure)]
+    for race in races:
+        print(race.title, *(f"- {way}: {milliseconds(each)}" for way, each in race.seconds.items()), "", sep="\n")
+    print(table(figures))
+    if arguments.chart:
+        arguments.chart.write_text(chart.drawn(races))
+    sys.exit(not all(figure.is_met for figure in figures))
+
+
+if __name__ == "__main__":
+    main()

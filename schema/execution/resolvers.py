@@ -1,0 +1,77 @@
+"""Calls resolvers directly. strawberry's own wrapper works out every argument's type anew on each call."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import strawberry
+from graphql import GraphQLFieldResolver, GraphQLObjectType, GraphQLResolveInfo, GraphQLSchema
+from strawberry.schema.name_converter import NameConverter
+from strawberry.schema.schema_converter import GraphQLCoreConverter
+from strawberry.types.base import StrawberryList, StrawberryOptional, get_object_definition
+from strawberry.types.field import StrawberryField
+
+Convert = Callable[[Any], Any]
+
+_NAMES = NameConverter()
+
+
+def declaration_of(kind: GraphQLObjectType, name: str) -> StrawberryField | None:
+    """None for introspection's own fields."""
+    declared: StrawberryField | None = kind.fields[name].extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
+    return declared
+
+
+def unwrap_resolvers(schema: GraphQLSchema) -> None:
+    for kind in schema.type_map.values():
+        if isinstance(kind, GraphQLObjectType) and kind is not schema.subscription_type:
+            for name, field in kind.fields.items():
+                if (declared := declaration_of(kind, name)) and declared.base_resolver:
+                    field.resolve = _direct(declared)
+
+
+def _direct(field: StrawberryField) -> GraphQLFieldResolver:
+    resolver = field.base_resolver
+    assert resolver is not None and not field.extensions
+    function, info_parameter = resolver.wrapped_func, resolver.info_parameter
+    source_parameter = resolver.self_parameter or resolver.parent_parameter or resolver.root_parameter
+    call = function.__func__ if isinstance(function, staticmethod) else function
+    assert callable(call)
+    keywords = _keywords({_NAMES.from_argument(each): each for each in field.arguments})
+
+    def resolve(source: object, info: "GraphQLResolveInfo[Any]", /, **arguments: object) -> object:
+        given = keywords(arguments)
+        if source_parameter:
+            given[source_parameter.name] = source
+        if info_parameter:
+            given[info_parameter.name] = strawberry.Info(info, field)
+        return call(**given)
+
+    return resolve
+
+
+def _keywords(declared: Mapping[str, Any]) -> Callable[[Mapping[str, object]], dict[str, object]]:
+    """From values under their GraphQL names to Python's keyword arguments."""
+    ways = {name: (each.python_name, _converter(each.type)) for name, each in declared.items()}
+
+    def keywords(values: Mapping[str, object]) -> dict[str, object]:
+        given = {}
+        for name, value in values.items():
+            python_name, convert = ways[name]
+            given[python_name] = value if value is None or convert is None else convert(value)
+        return given
+
+    return keywords
+
+
+def _converter(kind: Any) -> Convert | None:
+    """None where graphql-core's value will do."""
+    if isinstance(kind, StrawberryOptional):
+        return _converter(kind.of_type)
+    if isinstance(kind, StrawberryList):
+        item = _converter(kind.of_type)
+        # Always a copy, since all requests share a default.
+        return list if item is None else lambda values: [None if each is None else item(each) for each in values]
+    if definition := get_object_definition(kind):
+        keywords = _keywords({_NAMES.from_field(each): each for each in definition.fields})
+        return lambda values: kind(**keywords(values))
+    return None
