@@ -61,6 +61,7 @@ class Runner:
             self.scheduler.unset,
             self.settings.timeout_seconds,
             outlives_caller=outlives_caller,
+            name=name,
         )
         name = name or posixpath.basename(argv[0])
         began, result = time.monotonic(), "interrupted"

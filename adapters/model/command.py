@@ -24,6 +24,8 @@ class Command:
     max_output_bytes: int = 1 << 30
     outlives_caller: bool = False
     """Once started, it is not stopped when the deadline passes or the connection drops: for submissions."""
+    name: str | None = None
+    """What messages call it, where the program is only a shell around it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,4 +108,4 @@ class PooledTransport:
 
 
 def _name(command: Command) -> str:
-    return posixpath.basename(command.argv[0])
+    return command.name or posixpath.basename(command.argv[0])

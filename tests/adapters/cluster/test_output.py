@@ -108,3 +108,15 @@ async def test_following_a_requeued_job_misses_nothing_and_repeats_nothing(stage
     file.write_text(rewritten)
     stage.scene.queue = [job(1, "SUCCEEDED", stdout_pattern=str(file), started_at=BEGAN + 50)]
     assert [each["data"]["jobOutput"]["text"] async for each in stream] == [expected]
+
+
+async def test_following_a_job_that_never_ran_gives_no_other_runs_file(stage, file):
+    file.write_text("yesterday")
+    stage.scene.queue = [job(1, "CANCELLED", stdout_pattern=str(file), started_at=None)]
+    assert [each async for each in stage.subscribe('subscription { jobOutput(id: "a:1") { text } }')] == []
+
+
+async def test_following_a_finished_job_whose_path_is_lost_says_so(stage):
+    stage.scene.accounting = [job(1, "SUCCEEDED")]
+    (last,) = [each async for each in stage.subscribe('subscription { jobOutput(id: "a:1") { text } }')]
+    assert last["errors"][0]["extensions"]["code"] == "UNSUPPORTED"
