@@ -30,11 +30,15 @@ class Jobs:
 
 
 def job(gateway, job_id, fields, viewer=None):
-    return gateway.ask(f"query($id: ID!) {{ job(id: $id) {{ {fields} }} }}", {"id": job_id}, viewer)["job"]
+    return gateway.ask(f"query($id: ID!) {{ job(id: $id, maxAgeSeconds: 0) {{ {fields} }} }}", {"id": job_id}, viewer)[
+        "job"
+    ]
 
 
 def job_error(gateway, job_id, fields, viewer=None):
-    response = gateway.post(f"query($id: ID!) {{ job(id: $id) {{ {fields} }} }}", {"id": job_id}, viewer)
+    response = gateway.post(
+        f"query($id: ID!) {{ job(id: $id, maxAgeSeconds: 0) {{ {fields} }} }}", {"id": job_id}, viewer
+    )
     (error,) = response["errors"]
     return {"message": error["message"], "data": response["data"]["job"], **error["extensions"]}
 
@@ -53,7 +57,7 @@ def cancel(gateway, job_id, viewer):
     return gateway.ask(mutation, {"id": job_id}, viewer)["cancelJobs"]["results"][0]
 
 
-def listed(gateway, cluster, fields, viewer=None, arguments=""):
-    """By id."""
+def listed(gateway, cluster, fields, viewer=None, arguments="maxAgeSeconds: 0"):
+    """By id, and by default as they are now."""
     query = f'{{ jobs(filter: {{ clusters: ["{cluster}"] }}, first: 10000 {arguments}) {{ nodes {{ id {fields} }} }} }}'
     return {node.pop("id"): node for node in gateway.ask(query, viewer=viewer)["jobs"]["nodes"]}

@@ -62,7 +62,7 @@ def test_an_array_is_one_row_or_one_for_each_task(gateway, jobs, cluster, option
     array = jobs.submit(cluster, *options)
     collapsed = wait_for(lambda: listed(gateway, cluster, "array { taskCount maxRunning }").get(array))
     assert collapsed == {"array": {"taskCount": 4, "maxRunning": 2}}
-    expanded = listed(gateway, cluster, "arrayIndex state parent { id }", arguments=", arrays: EXPANDED")
+    expanded = listed(gateway, cluster, "arrayIndex state parent { id }", arguments="arrays: EXPANDED")
     assert {key: task for key, task in expanded.items() if key == array or task["parent"] == {"id": array}} == {
         f"{array}{joint}{index}": {"arrayIndex": index, "state": "HELD", "parent": {"id": array}}
         for index in (1, 3, 5, 7)
@@ -87,9 +87,9 @@ def test_a_cluster_behind_another_clusters_login_is_listed_and_looked_up(gateway
 def test_reads_at_one_moment_share_one_command(gateway, jobs, folder):
     job_id = jobs.submit("slurm", "--hold").replace("slurm", "counted")
     with ThreadPoolExecutor(30) as pool:
-        lists = list(pool.map(lambda viewer: listed(gateway, "counted", "state", viewer), ["alice", "bob"] * 15))
+        lists = list(pool.map(lambda viewer: listed(gateway, "counted", "state", viewer, ""), ["alice", "bob"] * 15))
     assert [each[job_id] for each in lists] == [{"state": "HELD"}] * 30
-    assert job(gateway, job_id, "state") == {"state": "HELD"}
+    assert gateway.ask(f'{{ job(id: "{job_id}") {{ state }} }}') == {"job": {"state": "HELD"}}
     assert len([call for call in (folder / "calls").read_text().splitlines() if "--Format" in call]) == 1
 
 

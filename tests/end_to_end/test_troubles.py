@@ -127,7 +127,7 @@ def test_accounting_that_is_switched_off_is_a_missing_capability(gateway):
 def test_where_jobs_are_private_each_viewer_reads_their_own(gateway, private):
     hers, his = (f"each:{held(private, user)}" for user in ("alice", "bob"))
     for viewer, own, other in (("alice", hers, his), ("bob", his, hers)):
-        found = listed(gateway, "each", "owner", viewer, ", maxAgeSeconds: 0")
+        found = listed(gateway, "each", "owner", viewer)
         assert (own in found, {each["owner"] for each in found.values()}) == (True, {viewer})
         assert job(gateway, other, "id", viewer) is None
     assert cancel(gateway, his, "bob")["ok"]

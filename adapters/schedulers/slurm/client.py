@@ -56,7 +56,7 @@ def complaints(reply: Reply) -> list[str]:
 
 
 def check(command: str, reply: Reply, *, answered: bool) -> None:
-    """Exit 0 proves little: with `-M`, squeue exits 0 after a time-out. `answered` is whether any record came."""
+    """Exit 0 proves little: with `-M`, an older squeue exits 0 after a time-out. `answered`: some record came."""
     if reply.exit_code or (not answered and (complaints(reply) or UNAVAILABLE.search(reply.error_text))):
         raise ProblemError(failure(command, reply))
 

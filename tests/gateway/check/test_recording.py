@@ -30,6 +30,7 @@ from tests.serving import ROOT
 WORD, NUMBER = "zqHunterKx", "86753094711"
 SECRET = f"{WORD}-{NUMBER}"
 TRIAL = ["submit", "look-up", "release", "finish", "output", "tidy"]
+EXPECTED_STATES = [JobState.HELD, JobState.FINISHED]
 VARIABLES = f"TOKEN={SECRET},PIN={NUMBER}"
 # Each has a place for the option that holds the job. Not all of the demo's commands take arguments.
 SUBMIT_LINES = {
@@ -60,10 +61,11 @@ class Scene:
         text = masked_jobs(Mask(self.cluster.kind), argv, reply.stdout.decode(errors="surrogateescape"))
         return answered(reply, text.encode(errors="surrogateescape"), stream)
 
-    async def read(self, run):
-        """The two jobs, each as a new adapter sees it."""
-        scheduler = type(self.scheduler)(self.scheduler.options)
-        await scheduler.probe(self.cluster.runner(), self.cluster.login_account)
+    async def read(self, run, scheduler=None):
+        """The two jobs. By default a new adapter reads them, which has kept nothing from earlier replies."""
+        if scheduler is None:
+            scheduler = type(self.scheduler)(self.scheduler.options)
+            await scheduler.probe(self.cluster.runner(), self.cluster.login_account)
         held, finished = await scheduler.list_jobs(run), await scheduler.history(run, self.began, time.time(), None)
         assert held.unreadable == finished.unreadable == []
         pairs = zip(self.numbers, (held, finished), strict=True)
@@ -77,10 +79,13 @@ class Scene:
             reply = await tracker.run("/bin/sh", "-c", script)
             assert reply.exit_code == 0, reply
             self.numbers.append(re.search(r"\d+", reply.text)[0])
+        await tracker.ready()
         async with asyncio.timeout(60):
-            while [job.state for job in await self.read(self.run)] != [JobState.HELD, JobState.FINISHED]:
-                self.replies.clear()
+            # slurmdbd may record a job's end some seconds before the rest, such as its name.
+            jobs = []
+            while [job.state for job in jobs if job.name] != EXPECTED_STATES:
                 await asyncio.sleep(0.3)
+                jobs = await self.read(tracker.run, self.scheduler)
         self.jobs, self.masked_jobs = await self.read(self.run), await self.read(self.masked_run)
 
     async def clear(self):

@@ -144,26 +144,14 @@ def test_a_job_that_does_not_start_is_cancelled_and_one_that_is_refused_is_expla
     assert (checked.names("slurm", "FAIL"), checked.names("gridengine", "FAIL")) == (["finish"], ["submit"])
     assert "still QUEUED" in checked.step("slurm", "finish").text
     number = checked.step("slurm", "submit").text.split()[1].rstrip(",")
-    assert once_cancelled(testbed, number) == "alice|closed|chemistry"
+    assert is_cancelled(testbed, number, "alice|closed|chemistry")
     assert "Give a --queue and an --account" in checked.step("gridengine", "submit").text
 
 
-def once_cancelled(testbed, number):
-    def ended():
-        return testbed.run(
-            "sacct",
-            "-nXPj",
-            number,
-            "--state=CA",
-            "-S",
-            "now-1hours",
-            "-E",
-            "now+1hours",
-            "-o",
-            "user,partition,account",
-        )
-
-    return wait_for(ended)
+def is_cancelled(testbed, number, user_queue_account):
+    """Accounting hears of it late, and in parts."""
+    report = ("sacct", "-nXPj", number, "-o", "user,partition,account,state")
+    return wait_for(lambda: testbed.run(*report).startswith(f"{user_queue_account}|CANCELLED"))
 
 
 def test_an_interrupted_check_of_one_cluster_leaves_no_job(testbed, folder, tmp_path):
@@ -173,7 +161,7 @@ def test_an_interrupted_check_of_one_cluster_leaves_no_job(testbed, folder, tmp_
     number = next(line for line in process.stdout if " submit " in line).split()[3].rstrip(",")
     process.terminate()
     assert finish(process).exit_code == 130
-    assert once_cancelled(testbed, number) == "alice|closed|physics"
+    assert is_cancelled(testbed, number, "alice|closed|physics")
 
 
 @pytest.mark.parametrize(
