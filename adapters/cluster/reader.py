@@ -85,7 +85,7 @@ class Reader:
 
     async def snapshot(self, max_age: float | None = None) -> Snapshot:
         age, period = self.accepted_age(max_age), self.accepted_age(None)
-        listing = self._listing.within(age)
+        listing, asked_at = self._listing.within(age), time.time()
         if listing:
             self.hits += 1
             if age <= period:
@@ -93,7 +93,7 @@ class Reader:
         else:
             self.misses += 1
             listing = await self._listing.get(age, strict=age < period or age == 0)
-        return await self._with_patches(listing)
+        return await self._with_patches(listing, asked_at)
 
     def next_listing_at(self, period: float) -> float:
         return self._listing.latest.started_at + period if self._listing.latest else 0
@@ -103,10 +103,11 @@ class Reader:
         listing = self._listing.latest
         if listing is None or time.time() >= self.next_listing_at(period):
             listing = await asyncio.shield(self._listing.refresh(time.time() - period))
-        return await self._with_patches(listing)
+        return await self._with_patches(listing, time.time())
 
-    async def _with_patches(self, listing: Timed[Snapshot]) -> Snapshot:
-        if self._touched:
+    async def _with_patches(self, listing: Timed[Snapshot], asked_at: float) -> Snapshot:
+        """A mutation that came after the question is not worth a second wait."""
+        if any(at <= asked_at for at in self._touched.values()):
             for problem in await self._look_up(self._refs_of(self._touched), with_accounting=False):
                 if isinstance(problem, Problem) and problem.retryable:
                     raise ProblemError(problem)

@@ -109,8 +109,9 @@ def _log_in(client: paramiko.Transport, hop: Hop, keys: Iterator[paramiko.PKey])
             wanted = client.auth_publickey(hop.user, key)
         except paramiko.BadAuthenticationType as error:
             wanted = error.allowed_types
-        except FAILURES:
-            if client.is_active():
+        except FAILURES as error:
+            # A write to a cut connection fails before paramiko's own thread has noticed the end.
+            if client.is_active() and isinstance(error, paramiko.SSHException):
                 was_refused = True
                 continue
             if was_refused:  # sshd hangs up after MaxAuthTries.

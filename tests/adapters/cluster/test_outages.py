@@ -8,7 +8,7 @@ import pytest
 from adapters.cluster import cluster, receipts, sharing
 from adapters.cluster.sharing import Shared, Tasks
 from adapters.model.problem import ProblemError
-from tests.stage import DOWN, staged
+from tests.stage import DOWN, job, staged
 
 TIMING_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"
 
@@ -80,3 +80,14 @@ async def test_once_a_retry_has_hung_later_callers_do_not_wait_for_it(monkeypatc
         await shared.get(0)
     assert waited.call_args.kwargs["timeout"] < 0.1
     await tasks.cancel()
+
+
+async def test_a_list_does_not_wait_again_for_a_mutation_that_came_after_it(stage):
+    stage.scene.queue = [job(1)]
+    stage.scene.gate.clear()
+    listed = asyncio.create_task(stage.listed())
+    while not stage.scene.calls["list"]:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    await stage.fleet.clusters["a"].touch(["1"])
+    stage.scene.gate.set()
+    assert (await listed, stage.scene.calls["find"]) == ({"1": "QUEUED"}, 0)

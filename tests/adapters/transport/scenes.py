@@ -131,6 +131,7 @@ class Relay:
         self.accepted = 0
         self.cut_after_bytes = None
         """Of what the client sends from now on."""
+        self.stalls_instead = False
         self.hangs_up = False
         self.is_mute = False
         self._target_port = target_port
@@ -164,7 +165,12 @@ class Relay:
             writer.transport.abort()
             return
         self._tasks.add(asyncio.current_task())
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
+        try:
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
+        except OSError:
+            self._tasks.discard(asyncio.current_task())
+            writer.transport.abort()
+            return
         self._writers |= {writer, far_writer}
         if self.is_mute:
             self._stalled |= {writer, far_writer}
@@ -179,7 +185,7 @@ class Relay:
                     self.cut_after_bytes -= len(piece)
                     if self.cut_after_bytes < 0:
                         self.cut_after_bytes = None
-                        self.cut()
+                        (self.stall if self.stalls_instead else self.cut)()
                 if writer not in self._stalled:
                     writer.write(piece)
                     await writer.drain()

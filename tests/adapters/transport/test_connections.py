@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import patch
 
 from adapters.model.command import Command, Reply
 from adapters.model.problem import ProblemCode
@@ -106,6 +107,11 @@ async def test_the_far_side_keeps_the_deadline_when_it_hears_nothing_more(opened
     error = await failure(transport, command, stream=lambda piece: relay.stall())
     assert (error.problem.code, error.may_have_run) == (ProblemCode.TIMEOUT, True)
     await until(sleeper.has_ended)
+
+
+async def test_a_cut_during_the_login_is_not_taken_for_a_refusal(opened, base):
+    with patch("paramiko.Transport.auth_publickey", side_effect=EOFError):
+        assert (await failure(opened(base))).step is Step.CONNECTION
 
 
 async def test_a_dead_host_is_not_hammered_and_is_used_again_when_it_returns(opened, base, relay, monkeypatch):
