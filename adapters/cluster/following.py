@@ -48,6 +48,9 @@ async def follow_output(
             if not error.problem.retryable:
                 raise ProblemError(error.problem.on(cluster.id)) from error
         else:
+            if chunk and chunk.file_size < offset and job.restart_count:
+                offset, last = 0, None
+                continue
             if chunk and chunk.next_offset > offset:
                 offset, last = chunk.next_offset, chunk
                 yield chunk
