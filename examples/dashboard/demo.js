@@ -10,7 +10,7 @@ const demo = spawn("../../scripts/run", ["demo", "--port", "0", ...process.argv.
   stdio: ["ignore", "pipe", "pipe"],
   detached: true,
 });
-const stop = () => demo.kill();
+const stop = () => demo.killed || demo.kill();
 for (const ending of ["SIGINT", "SIGTERM", "SIGHUP", "exit"]) process.on(ending, stop);
 demo.on("close", (code) => process.exit(code ?? 1));
 
