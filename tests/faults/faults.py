@@ -1,0 +1,111 @@
+"""The faults. Each is a generator that yields once it has struck, and again with the moment at which it ended."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from tests.faults.records import SCHEDULERS
+from tests.faults.rig import SUBMIT_COMMANDS
+from tests.serving import wait_for
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    play: Callable
+    clusters: tuple[str, ...]
+    """Those that may fail while it lasts."""
+    lasts: float
+    """In command time-outs."""
+
+
+def _daemon(action, daemon, world):
+    testbed = world.testbed
+    try:
+        testbed.control(action, daemon)
+        yield
+    finally:
+        with ThreadPoolExecutor(1) as pool:
+            ended_at = time.time()
+            start = pool.submit(testbed.control, "start", daemon)
+            # `start` goes on to wait for execd.
+            if (action, daemon) == ("stop", "qmaster"):
+                wait_for(lambda: testbed.run("qconf", "-sh", check=False), 120)
+                ended_at = time.time()
+            start.result()
+    yield ended_at if action == "freeze" or daemon == "qmaster" else time.time()
+
+
+def _cut(world):
+    for _ in range(4):
+        for relay in world.relays.values():
+            world.rig.on_relay(relay.cut)
+        time.sleep(0.5)
+    yield
+    yield time.time()
+
+
+def _stall(world):
+    """New connections work at once, and the old ones never say that they are dead."""
+    world.rig.on_relay(world.relays["slurm"].stall)
+    yield
+    yield time.time()
+
+
+def _unreachable(world):
+    relay = world.relays["gridengine"]
+    relay.hangs_up = True
+    world.rig.on_relay(relay.cut)
+    yield
+    relay.hangs_up = False
+    yield time.time()
+
+
+def _redis(world):
+    try:
+        world.redis.stop()
+        yield
+    finally:
+        world.redis.start()
+    yield time.time()
+
+
+def _kill(commands, world):
+    """Kills the first gateway while these commands of its own have run and not yet answered."""
+    replica = world.replicas[0]
+    held = {replica.wrappers[command]: len(replica.wrappers[command].steps) for command in commands}
+    for wrapper in held:
+        wrapper.hold("after")
+    for wrapper, earlier in held.items():
+        # A squeue with no --jobs is the listing that the other replica waits for.
+        wait_for(lambda w=wrapper, n=earlier: any(a == "before" and "--jobs=" not in b for a, b in w.steps[n:]), 60)
+    replica.gateway.process.kill()
+    for wrapper in held:
+        wrapper.let_go()
+    yield
+    replica.start()
+    yield time.time()
+
+
+_SLURM, _GRIDENGINE = ("slurm",), ("gridengine",)
+FAULTS = {
+    each.name: each
+    for each in (
+        Fault("kill-in-submit", partial(_kill, tuple(SUBMIT_COMMANDS.values())), SCHEDULERS, 0.25),
+        Fault("kill-in-refresh", partial(_kill, ("squeue",)), SCHEDULERS, 0.5),
+        Fault("cut", _cut, SCHEDULERS, 0),
+        Fault("stall", _stall, _SLURM, 0),
+        Fault("unreachable", _unreachable, _GRIDENGINE, 1),
+        Fault("stop-sshd", partial(_daemon, "stop", "sshd"), SCHEDULERS, 0.5),
+        Fault("freeze-sshd", partial(_daemon, "freeze", "sshd"), SCHEDULERS, 1.5),
+        Fault("stop-redis", _redis, SCHEDULERS, 0.75),
+        Fault("stop-slurmctld", partial(_daemon, "stop", "slurmctld"), _SLURM, 1.75),
+        Fault("freeze-slurmctld", partial(_daemon, "freeze", "slurmctld"), _SLURM, 2),
+        Fault("stop-slurmdbd", partial(_daemon, "stop", "slurmdbd"), _SLURM, 2),
+        Fault("freeze-slurmdbd", partial(_daemon, "freeze", "slurmdbd"), _SLURM, 2),
+        Fault("stop-qmaster", partial(_daemon, "stop", "qmaster"), _GRIDENGINE, 1),
+        Fault("freeze-qmaster", partial(_daemon, "freeze", "qmaster"), _GRIDENGINE, 2),
+    )
+}

@@ -1,0 +1,52 @@
+"""A short fault run. Its bounds catch only what hangs or leaks outright: the full run holds the real ones."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+
+from tests.faults import verdicts
+from tests.faults.run import Plan, play
+
+SHORT = Plan(
+    faults=("kill-in-submit", "cut", "stop-redis", "freeze-slurmctld", "stop-qmaster"),
+    jobs=80,
+    cache_seconds=1,
+    pace=0.2,
+)
+GENEROUS = verdicts.Bounds(
+    recovery_seconds=40, lateness_seconds=20, growth=(100, 40, 60), dead_median_seconds=30, bystander_seconds=30
+)
+
+pytestmark = pytest.mark.timeout(400)
+
+
+@pytest.fixture(scope="module")
+def run(testbed):
+    return play(testbed, SHORT)
+
+
+def test_no_job_is_lost_doubled_or_falsely_finished_and_all_recovers(run):
+    assert {name: found for name, found in verdicts.findings(run, GENEROUS).items() if found} == {}
+
+
+def test_the_faults_were_felt_and_the_jobs_ran(run):
+    assert {"NO_ANSWER", "STATE_UNAVAILABLE", "SCHEDULER_UNAVAILABLE"} <= {call.failure for call in run.traffic.calls}
+    for by_name in run.records.values():
+        assert {job.outcome for jobs in by_name.values() for job in jobs} >= {"SUCCEEDED", "FAILED", None}
+
+
+@pytest.mark.parametrize(
+    ("check", "forge"),
+    [
+        (verdicts.doubled, lambda job: [job, replace(job, number="0")]),
+        (verdicts.lost, lambda job: []),
+        (verdicts.falsely_finished, lambda job: [replace(job, ended_at=job.ended_at + 3600)]),
+        (verdicts.out_of_date, lambda job: [replace(job, outcome="FAILED")]),
+    ],
+)
+def test_the_checks_notice_a_record_that_disagrees(run, check, forge):
+    records = copy.deepcopy(run.records)
+    (job,) = next(jobs for jobs in records["slurm"].values() if jobs[0].outcome == "SUCCEEDED")
+    records["slurm"][job.name] = forge(job)
+    assert list(check(replace(run, records=records)))

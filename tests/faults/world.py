@@ -1,0 +1,61 @@
+"""What a fault run runs against: the gateways, their store, and their ways to the two clusters."""
+
+import re
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tests.faults.records import SCHEDULERS
+from tests.faults.rig import SUBMIT_COMMANDS, rigged
+from tests.redis_server import redis_server
+from tests.serving import serving
+
+WRAPPED = ("squeue", *SUBMIT_COMMANDS.values())
+
+
+class Replica:
+    """A gateway that can be killed and started again. It has wrappers of its own, so that only it is held up."""
+
+    def __init__(self, rig, relays, state, settings):
+        self.wrappers = {command: rig.wrapper(command) for command in WRAPPED}
+        clusters = {name: rig.cluster(name, relays[name], self.wrappers.values(), **settings) for name in SCHEDULERS}
+        self._settings = {"server": {"state": state}, "clusters": clusters}
+        self._lives = ExitStack()
+        self.gateways = []
+
+    @property
+    def gateway(self):
+        return self.gateways[-1]
+
+    def start(self):
+        self.gateways.append(self._lives.enter_context(serving(self._settings)))
+
+    def close(self):
+        self._lives.close()
+
+    def usage(self):
+        """Resident megabytes, threads and descriptors: the least of a few looks, since work under way adds to each."""
+        folder, looks = Path(f"/proc/{self.gateway.process.pid}"), []
+        for _ in range(3):
+            status = dict(re.findall(r"(VmRSS|Threads):\s+(\d+)", (folder / "status").read_text()))
+            looks.append((int(status["VmRSS"]) // 1024, int(status["Threads"]), len(list((folder / "fd").iterdir()))))
+            time.sleep(0.05)
+        return tuple(map(min, zip(*looks, strict=True)))
+
+
+class World:
+    def __init__(self, rig, redis, settings):
+        self.rig, self.testbed, self.redis = rig, rig.testbed, redis
+        self.relays = {name: rig.relay() for name in SCHEDULERS}
+        state = redis.url if redis else f"sqlite:///{rig.folder}/state.db"
+        self.replicas = [Replica(rig, self.relays, state, settings) for _ in range(2 if redis else 1)]
+
+
+@contextmanager
+def world_on(testbed, store, settings):
+    with rigged(testbed) as rig, ExitStack() as stack:
+        world = World(rig, stack.enter_context(redis_server(rig.folder)) if store == "redis" else None, settings)
+        for replica in world.replicas:
+            stack.callback(replica.close)
+            replica.start()
+        yield world
