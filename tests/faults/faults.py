@@ -21,63 +21,63 @@ class Fault:
     """In command time-outs."""
 
 
-def _daemon(action, daemon, world):
-    testbed = world.testbed
-    try:
-        testbed.control(action, daemon)
-        yield
-    finally:
-        with ThreadPoolExecutor(1) as pool:
-            ended_at = time.time()
-            start = pool.submit(testbed.control, "start", daemon)
+def _daemon(action, daemon, traffic):
+    testbed = traffic.world.testbed
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            testbed.control(action, daemon)
+            yield
+        finally:
+            thawed_at, start = time.time(), pool.submit(testbed.control, "start", daemon)
+        if (action, daemon) == ("stop", "qmaster"):
             # `start` goes on to wait for execd.
-            if (action, daemon) == ("stop", "qmaster"):
-                wait_for(lambda: testbed.run("qconf", "-sh", check=False), 120)
-                ended_at = time.time()
+            wait_for(lambda: testbed.run("qconf", "-sh", check=False), 120)
+        elif action == "stop":
             start.result()
-    yield ended_at if action == "freeze" or daemon == "qmaster" else time.time()
+        yield thawed_at if action == "freeze" else time.time()
 
 
-def _cut(world):
+def _cut(traffic):
     for _ in range(4):
-        for relay in world.relays.values():
-            world.rig.on_relay(relay.cut)
+        for relay in traffic.world.relays.values():
+            traffic.world.rig.on_relay(relay.cut)
         time.sleep(0.5)
     yield
     yield time.time()
 
 
-def _stall(world):
+def _stall(traffic):
     """New connections work at once, and the old ones never say that they are dead."""
-    world.rig.on_relay(world.relays["slurm"].stall)
+    traffic.world.rig.on_relay(traffic.world.relays["slurm"].stall)
     yield
     yield time.time()
 
 
-def _unreachable(world):
-    relay = world.relays["gridengine"]
+def _unreachable(traffic):
+    relay = traffic.world.relays["gridengine"]
     relay.hangs_up = True
-    world.rig.on_relay(relay.cut)
+    traffic.world.rig.on_relay(relay.cut)
     yield
     relay.hangs_up = False
     yield time.time()
 
 
-def _redis(world):
+def _redis(traffic):
     try:
-        world.redis.stop()
+        traffic.world.redis.stop()
         yield
     finally:
-        world.redis.start()
+        traffic.world.redis.start()
     yield time.time()
 
 
-def _kill(commands, world):
+def _kill(commands, traffic):
     """Kills the first gateway while these commands of its own have run and not yet answered."""
-    replica = world.replicas[0]
+    replica = traffic.world.replicas[0]
     held = {replica.wrappers[command]: len(replica.wrappers[command].steps) for command in commands}
     for wrapper in held:
         wrapper.hold("after")
+    traffic.send_to(0)
     for wrapper, earlier in held.items():
         # A squeue with no --jobs is the listing that the other replica waits for.
         wait_for(lambda w=wrapper, n=earlier: any(a == "before" and "--jobs=" not in b for a, b in w.steps[n:]), 60)

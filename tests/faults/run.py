@@ -80,15 +80,15 @@ def _episode(world, traffic, fault, jobs, seconds):
     """Half of its keys are under way as it strikes, a quarter come while it lasts, and the rest as it ends."""
     episode = Episode(fault, time.time())
     traffic.release(jobs // 2, 0.5)
-    with closing(fault.play(world)) as steps:
+    with closing(fault.play(traffic)) as steps:
         next(steps)
         episode.struck = time.time()
         traffic.release(jobs // 4, seconds)
         time.sleep(seconds)
         episode.ended = next(steps)
-    traffic.release(jobs - jobs // 2 - jobs // 4, 0.5)
-    with suppress(AssertionError):
-        episode.recovered = wait_for(lambda: _recovered_at(traffic, episode.ended), PATIENCE_SECONDS)
+        traffic.release(jobs - jobs // 2 - jobs // 4, 0.5)
+        with suppress(AssertionError):
+            episode.recovered = wait_for(lambda: _recovered_at(traffic, episode.ended), PATIENCE_SECONDS)
     episode.usage = [replica.usage() for replica in world.replicas]
     episode.over = time.time()
     return episode

@@ -85,11 +85,21 @@ class Traffic:
     def release(self, jobs, seconds=0):
         """Has this many new keys sent, evenly over the seconds and the clusters."""
         for at in range(jobs):
-            number = len(self.orders)
-            cluster, script = SCHEDULERS[number % 2], SCRIPTS[number % len(SCRIPTS)]
-            order = self.world.rig.order(cluster, str(number), f"#!/bin/sh\n{script or 'true'}", hold=not script)
-            self.orders[order["name"]] = order
-            self._waiting[cluster].put((time.time() + seconds * at / jobs, order["name"], 0))
+            self._queue(self._new_key(), seconds * at / jobs, 0)
+
+    def send_to(self, replica):
+        """A new key for each cluster, at once."""
+        self._workers += [self._pool.submit(self._try, [replica], self._new_key(), 0) for _ in SCHEDULERS]
+
+    def _new_key(self):
+        number = len(self.orders)
+        cluster, script = SCHEDULERS[number % 2], SCRIPTS[number % len(SCRIPTS)]
+        order = self.world.rig.order(cluster, str(number), f"#!/bin/sh\n{script or 'true'}", hold=not script)
+        self.orders[order["name"]] = order
+        return order["name"]
+
+    def _queue(self, key, seconds, tries):
+        self._waiting[self.orders[key]["cluster"]].put((time.time() + seconds, key, tries))
 
     @property
     def open_keys(self):
@@ -106,12 +116,13 @@ class Traffic:
                     continue
                 serial = next(self._serial)
                 # An impatient client sends it twice at once.
-                twin = self._pool.submit(self._submit, (serial + 1) % replicas, key) if serial % 5 == 0 else None
-                self._submit(serial % replicas, key)
-                if twin:
-                    twin.result()
-                if key not in self.accepted[cluster]:
-                    waiting.put((time.time() + min(1 + tries, 3), key, tries + 1))
+                self._try([(serial + at) % replicas for at in range(1 if serial % 5 else 2)], key, tries)
+
+    def _try(self, replicas, key, tries):
+        for each in [self._pool.submit(self._submit, replica, key) for replica in replicas]:
+            each.result()
+        if key not in self.accepted[self.orders[key]["cluster"]]:
+            self._queue(key, min(1 + tries, 3), tries + 1)
 
     def _submit(self, replica, key):
         order, began = self.orders[key], time.time()
