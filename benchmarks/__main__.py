@@ -50,7 +50,10 @@ def main():
     with jobs.waiting(testbed, keep=arguments.keep_jobs) as numbers:
         for name in arguments.sections:
             print(f"Measuring {name}, at load average {os.getloadavg()[0]:.2f}.", file=sys.stderr)
-            found += SECTIONS[name].measure(testbed, numbers)
+            for each in SECTIONS[name].measure(testbed, numbers):
+                found.append(each)
+                if isinstance(each, Figure):
+                    print(f"  {each.work}: {each.measured}", file=sys.stderr)
 
     races = [each for each in found if isinstance(each, Race)]
     figures = [each for each in found if isinstance(each, Figure)]

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 Read = Callable[[Any, "Context"], object]
 Resolver = TypeVar("Resolver")
 _READ = "read"
+READ_TOGETHER = "read_together"
+"""A type's optional static method, for plans: from names of its fields to a function that lists their values."""
 
 
 def plain(description: str, read: Read | None = None, *, name: str | None = None) -> Any:

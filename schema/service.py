@@ -26,6 +26,8 @@ __all__ = ["Operation", "RequestError", "Service"]
 
 Variables = dict[str, Any] | None
 
+KEPT_VARIABLE_CHARACTERS = 1000
+
 
 class Service:
     def __init__(self, fleet: Fleet, limits: QueryLimits) -> None:
@@ -40,6 +42,13 @@ class Service:
 
     def _executor(self, operation: Operation, variables: Variables, viewer: Viewer, request_id: str) -> PlannedExecutor:
         context = Context(self._fleet, viewer, self._limits, request_id)
+        if operation.kind != "query" or len(text := repr(variables)) > KEPT_VARIABLE_CHARACTERS:
+            return self._new_executor(operation, variables, context)
+        # Clients that poll repeat their variables, which take as long to check as ten jobs take to write.
+        unused = self._documents.recall(operation, text, lambda: self._new_executor(operation, variables, None))
+        return unused.for_request(context)
+
+    def _new_executor(self, operation: Operation, variables: Variables, context: Context | None) -> PlannedExecutor:
         executor = PlannedExecutor.build(
             self.schema, operation.document, None, context, variables, operation.name, prepared=operation
         )

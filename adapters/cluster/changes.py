@@ -8,7 +8,7 @@ from msgspec import structs
 from adapters.cluster.arrays import counts, task_of
 from adapters.cluster.family import Family
 from adapters.cluster.table import ArrayMode
-from adapters.model.job import Job
+from adapters.model.job import Job, JobState
 
 Change = tuple[Job | None, Job]
 """A row as it was and as it is. Both may be ranges, of the same tasks."""
@@ -35,13 +35,20 @@ def _differ(was: Job, now: Job) -> bool:
 
 
 def changes(old: Family | None, new: Family, mode: ArrayMode) -> Iterator[Change]:
-    """Every row of `new`, with what it was."""
+    """The rows of `new`, each with what it was."""
     if mode is ArrayMode.COLLAPSED or not new.is_array:
         earlier = {row.native_id: row for row in old.rows} if old else {}
         for row in new.rows:
             # A heterogeneous job is `12` until the scheduler shows its parts.
             yield earlier.get(row.native_id) or earlier.get(row.number), row
         return
+    for was, now in _task_changes(old, new):
+        # Such a task ended before `old` was read: only accounting's word of it is new.
+        if was or now.state is not JobState.FINISHED or not (old and old.is_array):
+            yield was, now
+
+
+def _task_changes(old: Family | None, new: Family) -> Iterator[Change]:
     leaves = [row for row in old.leaves if not row.is_parent] if old else []
     tasks = {row.array_index: row for row in leaves if row.array_index is not None}
     ranges = [row for row in leaves if row.is_range]

@@ -85,7 +85,7 @@ class Order:
     def sort(self, by_id: Sequence[Job]) -> list[Job]:
         """Sorts one cluster's rows, given in order of id, on plain values: far quicker than on whole keys."""
         value = _VALUES[self.field]
-        unset = [job for job in by_id if value(job) is None]
+        unset = [job for job in by_id if value(job) is None] if None in map(value, by_id) else []
         rows = sorted([job for job in by_id if value(job) is not None] if unset else by_id, key=value)
         return rows[::-1] + unset[::-1] if self.descending else rows + unset
 

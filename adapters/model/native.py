@@ -92,32 +92,26 @@ class NativeSpec:
     parse_time: Callable[[str], float | None] = float
     """Reads a time as the scheduler writes it, for a site's own DateTime fields."""
 
+    def shows(self, key: str, restricted: bool) -> bool:
+        return not restricted or self.is_public(key)
+
     def open(self, record: Record) -> "OpenRecord":
         return OpenRecord(self, record)
 
 
-@lru_cache(maxsize=4096)
-def _places(keys: tuple[str, ...], is_shown: Callable[[str], bool] | None) -> dict[str, int]:
-    return {key: at for at, key in reversed(list(enumerate(keys))) if is_shown is None or is_shown(key)}
-
-
-class OpenRecord:
+class OpenRecord(Struct, frozen=True, gc=False):
     """The entries of a record that are set, and that its reader may see."""
 
-    __slots__ = ("_keys", "places", "scheduler", "spec", "values")
-
-    def __init__(self, spec: NativeSpec, record: Record) -> None:
-        self.spec = spec
-        self.scheduler = record.scheduler
-        self._keys = record.keys
-        self.values = record.packed_values.split(SEPARATOR)
-        self.places = _places(record.keys, spec.is_public if record.restricted else None)
-        """Where in `values` each key that the reader may see first stands."""
+    spec: NativeSpec
+    record: Record
 
     def get(self, key: str) -> str | None:
-        at = self.places.get(key)
-        return None if at is None or self.spec.is_unset(key, self.values[at]) else self.values[at]
+        value = self.record.get(key) if self.spec.shows(key, self.record.restricted) else None
+        return None if value is None or self.spec.is_unset(key, value) else value
 
     def entries(self) -> list[tuple[str, str]]:
-        pairs, is_unset = zip(self._keys, self.values, strict=False), self.spec.is_unset
-        return [(key, value) for key, value in pairs if key in self.places and not is_unset(key, value)]
+        spec, record = self.spec, self.record
+        pairs = zip(record.keys, record.packed_values.split(SEPARATOR), strict=False)
+        return [
+            (key, text) for key, text in pairs if not spec.is_unset(key, text) and spec.shows(key, record.restricted)
+        ]

@@ -2,10 +2,8 @@
 
 A plan either gives exactly the stock result or raises. If it raises, the stock executor does that value over, and so
 makes every error and awaits every resolver. It tries plans again further down: one odd job slows only itself.
-A long list is done in slices, with other requests served in between.
 """
 
-import asyncio
 from collections.abc import Callable
 from inspect import iscoroutine
 from types import SimpleNamespace
@@ -17,7 +15,6 @@ from graphql import (
     GraphQLEnumType,
     GraphQLField,
     GraphQLID,
-    GraphQLInt,
     GraphQLList,
     GraphQLNonNull,
     GraphQLObjectType,
@@ -31,39 +28,41 @@ from graphql import (
     is_composite_type,
 )
 from graphql.execution.collect_fields import FieldDetailsList
-from graphql.pyutils import Path, gather_with_cancel
+from graphql.pyutils import Path
 
 from schema.context import Context
-from schema.declare import read_of
+from schema.declare import READ_TOGETHER, read_of
+from schema.execution import slices
 from schema.execution.documents import Operation
-from schema.execution.resolvers import declaration_of
+from schema.execution.resolvers import class_of, declaration_of
+from schema.scalars import LARGEST_BIG_INT
 
 Plan = Callable[[Any, Context, "PlannedExecutor"], Any]
 
 KEPT_PLANS = 500
-SLICE_ITEMS = 250
 _GIVE_UP = "give_up()"
+_WHOLE_NUMBERS = {"Int": 2**31, "BigInt": LARGEST_BIG_INT}
 
 
 def _give_up() -> NoReturn:
     raise LookupError
 
 
-class _SlicePath(Path):
-    """A list's path, under which the items of one slice get their places in the whole."""
-
-    start: int
-
-    def add_key(self, key: Any, typename: str | None = None) -> Path:
-        return Path(*self).add_key(self.start + key, typename)
-
-
 class PlannedExecutor(Executor[Any]):
     def __init__(self, *args: Any, prepared: Operation, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._prepared = prepared
         self._plans = prepared.plans
         self._switches = tuple([self.variable_values.coerced.get(name) for name in prepared.switches])
         self._arguments: dict[tuple[int, int], dict[str, Any]] = {}
+
+    def for_request(self, context: Context) -> "PlannedExecutor":
+        """A new executor of the same operation and variables."""
+        document = self.schema, self.fragment_definitions, self.fragments
+        resolvers = self.field_resolver, self.type_resolver, self.subscribe_field_resolver
+        return PlannedExecutor(
+            *document, None, context, self.operation, self.variable_values, *resolvers, prepared=self._prepared
+        )
 
     def plan(self, kind: GraphQLOutputType, fields: FieldDetailsList) -> Plan | None:
         key = (kind, self._switches, *[id(field.node) for field in fields])
@@ -83,8 +82,8 @@ class PlannedExecutor(Executor[Any]):
         result: Any,
         position_context: Any,
     ) -> Any:
-        if isinstance(return_type, GraphQLList) and isinstance(result, list) and len(result) > SLICE_ITEMS:
-            return self._in_slices(return_type, field_details_list, info, path, result, position_context)
+        if isinstance(return_type, GraphQLList) and isinstance(result, list) and len(result) > slices.SLICE_ITEMS:
+            return slices.in_slices(self, return_type, field_details_list, info, path, result, position_context)
         # The stock executor unwraps a non-null type and comes straight back here.
         if not isinstance(return_type, GraphQLNonNull) and (plan := self.plan(return_type, field_details_list)):
             rows = self.context_value.rows
@@ -93,29 +92,6 @@ class PlannedExecutor(Executor[Any]):
             except Exception:
                 self.context_value.rows = rows
         return super().complete_value(return_type, field_details_list, info, path, result, position_context)
-
-    async def _in_slices(
-        self, kind: GraphQLOutputType, fields: FieldDetailsList, info: Any, path: Path, items: list[Any], position: Any
-    ) -> list[Any]:
-        slices: list[Any] = []
-        pending: dict[int, Any] = {}
-        try:
-            for start in range(0, len(items), SLICE_ITEMS):
-                place = _SlicePath(*path)
-                place.start = start
-                slices.append(
-                    self.complete_value(kind, fields, info, place, items[start : start + SLICE_ITEMS], position)
-                )
-                if self.is_awaitable(slices[-1]):
-                    pending[len(slices) - 1] = slices[-1]
-                await asyncio.sleep(0)
-        except BaseException:
-            self.settle_in_background(list(pending.values()))
-            raise
-        # All at once, so that their resolvers still share commands.
-        for at, done in zip(pending, await gather_with_cancel(*pending.values()), strict=True):
-            slices[at] = done
-        return [item for each in slices for item in each]
 
     def call(self, field: GraphQLField, node: FieldNode, source: object, context: Context) -> object:
         """A resolver's value, if it has one at once and needs nothing of its `info` but the context."""
@@ -173,7 +149,7 @@ class _Planner:
         if isinstance(kind, GraphQLList):
             items = f"[{self._value(kind.of_type, fields, 'item')} for item in source]"
             if is_composite_type(get_named_type(kind)):
-                items = f"{_GIVE_UP} if len(source) > {SLICE_ITEMS} else {items}"
+                items = f"{_GIVE_UP} if len(source) > {slices.SLICE_ITEMS} else {items}"
             return self._applied(items)
         if isinstance(kind, GraphQLEnumType):
             return "v._name_"
@@ -181,8 +157,8 @@ class _Planner:
             coerced = f"{self._name(kind.coerce_output_value)}(v)"
             if kind in (GraphQLString, GraphQLID):
                 return f"(v if v.__class__ is str else {coerced})"
-            if kind is GraphQLInt:
-                return f"(v if v.__class__ is int and {-(2**31)} <= v < {2**31} else {coerced})"
+            if bound := _WHOLE_NUMBERS.get(kind.name):
+                return f"(v if v.__class__ is int and {-bound} < v < {bound} else {coerced})"
             return coerced
         if isinstance(kind, GraphQLObjectType):
             return self._applied(self._object(kind, fields))
@@ -192,15 +168,21 @@ class _Planner:
 
     def _object(self, kind: GraphQLObjectType, fields: FieldDetailsList) -> str:
         selected = self._executor.collect_subfields(kind, fields).grouped_field_set
-        reads = {key: self._read(kind, details[0].node) for key, details in selected.items()}
+        nodes = {key: details[0].node for key, details in selected.items()}
+        reads = {key: self._read(kind, node) for key, node in nodes.items()}
         if None in reads.values():
             return _GIVE_UP
+        before = ""
+        if together := getattr(class_of(kind), READ_TOGETHER, None):
+            names = {key: node.name.value for key, node in nodes.items() if node.name.value in kind.fields}
+            reads |= {key: f"values[{at}]" for at, key in enumerate(names)}
+            before = f"(values := {self._name(together(names.values()))}(source)) is not None and "
         entries = []
         for key, details in selected.items():
-            definition = self._executor.schema.get_field(kind, details[0].node.name.value)
+            definition = self._executor.schema.get_field(kind, nodes[key].name.value)
             assert definition is not None
             entries.append(f"{self._name(key)}: {self._value(definition.type, details, str(reads[key]))}")
-        return "{" + ", ".join(entries) + "}"
+        return before + "{" + ", ".join(entries) + "}"
 
     def _read(self, kind: GraphQLObjectType, node: FieldNode) -> str | None:
         name = node.name.value

@@ -21,6 +21,11 @@ def declaration_of(kind: GraphQLObjectType, name: str) -> StrawberryField | None
     return declared
 
 
+def class_of(kind: GraphQLObjectType) -> type | None:
+    declared = kind.extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
+    return declared.origin if declared else None
+
+
 def unwrap_resolvers(schema: GraphQLSchema) -> None:
     for kind in schema.type_map.values():
         if isinstance(kind, GraphQLObjectType) and kind is not schema.subscription_type:

@@ -1,20 +1,20 @@
 """Each scheduler's own record as a type, made from the fields that its adapter declares."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from operator import or_
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import strawberry
 
-from adapters.model.native import NativeField, NativeSpec, OpenRecord, ValueType
+from adapters.model.native import SEPARATOR, NativeField, NativeSpec, OpenRecord, ValueType
 from adapters.schedulers.protocol import Scheduler
 from adapters.schedulers.registry import SCHEDULERS
-from schema.declare import Read, plain
+from schema.declare import READ_TOGETHER, Read, plain
 from schema.scalars import LARGEST_BIG_INT, BigInt, DateTime
 
-KEPT_VALUES = 128
+KEPT_LAYOUTS = 64
 
 _TYPES: dict[ValueType, Any] = {
     ValueType.STRING: str,
@@ -46,43 +46,86 @@ def _converter(field: NativeField) -> Callable[[str], object]:
     return convert
 
 
-def _reader(spec: NativeSpec, field: NativeField) -> Read:
-    keys = (field.key,) if isinstance(field.key, str) else field.key
-    convert, first_key = _converter(field), keys[0]
+class _Layout(NamedTuple):
+    """Where some fields stand in the records that have certain keys."""
 
-    def read_all(record: OpenRecord, _context: object) -> object:
-        values = (convert(text) for key, text in record.entries() if key in keys)
-        return [value for value in values if value is not None] or None
+    fields: list[tuple[list[tuple[str, int]], Callable[[str], object], bool]]
+    """For each: its keys with their places, its converter, and whether it is repeated."""
+    end: int
 
-    def read_first(record: OpenRecord, _context: object) -> object:
-        for key in keys:
-            if (text := record.get(key)) is not None:
-                return convert(text)
-        return None
 
-    def value_of(text: str) -> object:
-        return None if spec.is_unset(first_key, text) else convert(text)
+def _layout(spec: NativeSpec, fields: Sequence[NativeField], present: tuple[str, ...], restricted: bool) -> _Layout:
+    found = []
+    for field in fields:
+        keys = [
+            key for key in ([field.key] if isinstance(field.key, str) else field.key) if spec.shows(key, restricted)
+        ]
+        if field.repeated:
+            places = [(key, at) for at, key in enumerate(present) if key in keys]
+        else:
+            places = [(key, present.index(key)) for key in keys if key in present]
+        found.append((places, str if field.convert is str else _converter(field), field.repeated))
+    return _Layout(found, 1 + max((at for places, _, _ in found for _, at in places), default=0))
 
-    # A time may be read against today's date. Other values mean the same each time, and most repeat from job to job.
-    known_value_of = lru_cache(maxsize=KEPT_VALUES)(value_of)
 
-    def read_only(record: OpenRecord, _context: object) -> object:
-        at = record.places.get(first_key)
-        return None if at is None else known_value_of(record.values[at])
+def _reader(spec: NativeSpec, fields: Sequence[NativeField]) -> Callable[[OpenRecord], list[Any]]:
+    """Gives the values of these fields. Unpacking a record costs more than reading it, so that is done once."""
+    is_unset = spec.is_unset
+    last_keys: tuple[str, ...] | None = None
+    last_layouts: list[_Layout] = []
 
-    if field.repeated:
-        return read_all
-    return read_only if len(keys) == 1 and field.type is not ValueType.DATE_TIME else read_first
+    @lru_cache(maxsize=KEPT_LAYOUTS)
+    def layouts_for(keys: tuple[str, ...]) -> list[_Layout]:
+        return [_layout(spec, fields, keys, restricted) for restricted in (False, True)]
+
+    def read(opened: OpenRecord) -> list[Any]:
+        nonlocal last_keys, last_layouts
+        record = opened.record
+        # Neighbours in a list mostly share their keys, which are slow to hash.
+        if record.keys is not last_keys:
+            last_keys, last_layouts = record.keys, layouts_for(record.keys)
+        found, end = last_layouts[record.restricted]
+        texts = record.packed_values.split(SEPARATOR, end)
+        values: list[Any] = []
+        for places, convert, is_repeated in found:
+            if is_repeated:
+                values.append(_every(spec, places, texts, convert))
+                continue
+            for key, at in places:
+                if not is_unset(key, texts[at]):
+                    values.append(convert(texts[at]))
+                    break
+            else:
+                values.append(None)
+        return values
+
+    return read
+
+
+def _every(
+    spec: NativeSpec, places: list[tuple[str, int]], texts: list[str], convert: Callable[[str], object]
+) -> list[object] | None:
+    values = (convert(texts[at]) for key, at in places if not spec.is_unset(key, texts[at]))
+    return [value for value in values if value is not None] or None
+
+
+def _alone(spec: NativeSpec, field: NativeField) -> Read:
+    read = _reader(spec, [field])
+    return lambda opened, _context: read(opened)[0]
 
 
 def _native_type(scheduler: type[Scheduler]) -> type:
     spec, kind = scheduler.native, scheduler.kind
-    members: dict[str, Any] = {"is_type_of": staticmethod(lambda record, _info: record.scheduler is kind)}
+    by_name = {field.name: field for field in spec.fields}
+    members: dict[str, Any] = {
+        "is_type_of": staticmethod(lambda opened, _info: opened.record.scheduler is kind),
+        READ_TOGETHER: staticmethod(lambda names: _reader(spec, [by_name[name] for name in names])),
+    }
     annotations = members["__annotations__"] = {}
     for at, field in enumerate(spec.fields):
         value_type = _TYPES[field.type]
         annotations[f"field_{at}"] = (list[value_type] if field.repeated else value_type) | None  # type: ignore[valid-type]
-        members[f"field_{at}"] = plain(field.description, _reader(spec, field), name=field.name)
+        members[f"field_{at}"] = plain(field.description, _alone(spec, field), name=field.name)
     return strawberry.type(type(spec.type_name, (), members), description=spec.description)
 
 

@@ -8,9 +8,12 @@ from unittest.mock import patch
 
 import pytest
 from graphql import Executor, execute, get_named_type, is_abstract_type, is_leaf_type
+from msgspec import structs
 
 from adapters.model.job import ReasonCode
+from adapters.model.native import Record, ValueType
 from adapters.schedulers.reasons import reason
+from adapters.schedulers.registry import SCHEDULERS
 from schema.build import build_schema
 from schema.context import Context
 from schema.errors import field_errors
@@ -85,7 +88,7 @@ def settled(response):
 
 @pytest.mark.parametrize("slice_items", [2, 100])
 async def test_planned_and_stock_execution_agree_on_generated_queries(tmp_path, monkeypatch, slice_items):
-    monkeypatch.setattr("schema.execution.planned.SLICE_ITEMS", slice_items)
+    monkeypatch.setattr("schema.execution.slices.SLICE_ITEMS", slice_items)
     untouched = build_schema()
     async with staged(tmp_path, cache_seconds=600, min_refresh_seconds=600) as stage:
         stage.scene.queue = JOBS
@@ -116,6 +119,46 @@ async def test_plain_fields_of_a_list_never_reach_the_stock_executor(tmp_path):
     assert [row["native"] for row in page["nodes"]] == [{"partition": None}, {"partition": "p"}]
     assert [row["attributes"] for row in page["nodes"]] == [[], [{"value": "4"}]]
     assert stock.call_count == 1
+
+
+async def test_the_same_query_and_variables_are_answered_anew_for_each_viewer(tmp_path):
+    async with staged(tmp_path) as stage:
+        query = "query($id: ID!) { job(id: $id) { name cpus } }"
+        stage.scene.queue = [job(1, name="secret", name_is_private=True, cpus=2**31)]
+        assert (await stage.post(query, OWNER, id="a:1"))["errors"][0]["path"] == ["job", "cpus"]
+        stage.scene.queue[0].cpus = 1
+        assert await stage.ask(query, OWNER, id="a:1") == {"name": "secret", "cpus": 1}
+        assert await stage.ask(query, COLLEAGUE, id="a:1") == {"name": None, "cpus": 1}
+
+
+@pytest.mark.parametrize("kind", SCHEDULERS)
+async def test_native_fields_read_together_are_those_of_the_open_record(tmp_path, kind):
+    spec, pick = SCHEDULERS[kind].native, random.Random(kind.value)
+    keys_of = {field.name: [field.key] if isinstance(field.key, str) else field.key for field in spec.fields}
+    keys = sorted({key for each in keys_of.values() for key in each})
+    fields = [field for field in spec.fields if field.type is ValueType.STRING]
+
+    def expected(record):
+        entries, values = spec.open(record).entries(), {}
+        for field in fields:
+            firsts = (spec.open(record).get(key) for key in keys_of[field.name])
+            every = [field.convert(text) for key, text in entries if key in keys_of[field.name]]
+            first = next(map(field.convert, filter(None, firsts)), None)
+            values[field.name] = ([each for each in every if each is not None] or None) if field.repeated else first
+        return values
+
+    async with staged(tmp_path) as stage:
+        stage.scene.queue = [job(number) for number in range(1, 21)]
+        for row in stage.scene.queue:
+            entries = [(key, pick.choice(["", "(null)", key, "7"])) for key in pick.choices(keys, k=len(keys))]
+            row.record = Record.of(kind, entries)
+        selection = f"... on {spec.type_name} {{ {' '.join(field.name for field in fields)} }}"
+        for viewer in (OWNER, COLLEAGUE):
+            page = await stage.ask(
+                f"{{ jobs(orderBy: {{field: ID}}) {{ nodes {{ native {{ {selection} }} }} }} }}", viewer
+            )
+            records = [structs.replace(row.record, restricted=viewer is COLLEAGUE) for row in stage.scene.queue]
+            assert [row["native"] for row in page["nodes"]] == [expected(record) for record in records]
 
 
 async def test_a_small_query_is_answered_in_the_middle_of_a_long_list(tmp_path):

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from adapters.cluster import watcher
-from tests.stage import DOWN, OWNER, STRANGER, job, staged
+from tests.stage import COLLEAGUE, DOWN, OWNER, STRANGER, job, staged
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +79,41 @@ async def test_an_array_changes_with_its_counts_or_task_by_task(stage):
         assert await take(tasks, 3) == [
             *("CHANGED a:7_2 QUEUED RUNNING", "CHANGED a:7_3 QUEUED HELD", "CHANGED a:7_4 QUEUED HELD")
         ]
+
+
+async def test_following_an_array_begins_with_its_finished_tasks_too(stage):
+    stage.scene.queue, stage.scene.accounting = [job("7_2", "RUNNING")], [job("7_1", "SUCCEEDED")]
+    async with events(stage, 'ids: ["a:7"], arrays: EXPANDED') as stream:
+        assert await take(stream, 3) == ["CURRENT a:7_1 SUCCEEDED", "CURRENT a:7_2 RUNNING", "SYNCED"]
+
+
+async def test_a_task_that_ended_before_the_subscription_is_no_change(stage):
+    stage.scene.queue = [job("7_2", "RUNNING")]
+    async with events(stage, "arrays: EXPANDED") as stream:
+        assert await take(stream, 2) == ["CURRENT a:7_2 RUNNING", "SYNCED"]
+        stage.scene.queue, stage.scene.accounting = [], [job("7_1", "SUCCEEDED"), job("7_2", "FAILED")]
+        assert await take(stream) == ["CHANGED a:7_2 RUNNING FAILED"]
+
+
+async def test_an_owner_and_a_colleague_each_get_their_own_view_of_one_change(stage):
+    query = "subscription { jobEvents { job { name } } }"
+    async with aclosing(stage.subscribe(query, COLLEAGUE)) as theirs, aclosing(stage.subscribe(query)) as own:
+        await anext(theirs), await anext(own)
+        for number, streams in ((1, (theirs, own)), (2, (own, theirs))):
+            stage.scene.queue.append(job(number, name="secret", name_is_private=True))
+            names = {stream: (await anext(stream))["data"]["jobEvents"]["job"]["name"] for stream in streams}
+            assert names == {own: "secret", theirs: None}
+
+
+async def test_a_broken_poller_ends_its_subscriptions_and_the_next_starts_anew(stage):
+    async with events(stage, 'filter: {clusters: ["a"]}') as stream:
+        await take(stream)
+        with patch.object(watcher.Watcher, "_compare", side_effect=RuntimeError):
+            (last,) = [each async for each in stream]
+    assert last["errors"][0]["extensions"]["code"] == "INTERNAL"
+    stage.scene.queue = [job(1)]
+    async with events(stage) as stream:
+        assert await take(stream, 2) == ["CURRENT a:1 QUEUED", "SYNCED"]
 
 
 async def test_scopes_apply_to_every_event(stage):
