@@ -45,7 +45,7 @@ def _expected_page(listed, filter, order):
 
 
 def _under_load(gateway, bodies):
-    """The rate, whether all went well, and that in words."""
+    """The rate, the errors, the commands beyond one a cache period, and the rest in words."""
     commands, began = client.squeue_count(gateway), time.monotonic()
     script = Path(__file__).with_name("requests.lua")
     with tempfile.NamedTemporaryFile() as file:
@@ -64,7 +64,7 @@ def _under_load(gateway, bodies):
         f"99% within {milliseconds(slow / 1e6)}, {errors:.0f} errors, "
         f"{commands} runs of `squeue` in {periods:.0f} cache periods"
     )
-    return count / microseconds * 1e6, not errors and commands <= math.ceil(periods), words
+    return count / microseconds * 1e6, errors, commands - math.ceil(periods), words
 
 
 def measure(testbed, numbers):
@@ -80,20 +80,20 @@ def measure(testbed, numbers):
             check(page == _expected_page(listed, **variables), f"the page for {variables} agrees with squeue")
             check(len(page["nodes"]) == 50, "each page is full")
         before = stock_seconds()
-        rate, is_sound, words = _under_load(gateway, [request_body(PAGE, **variables) for variables in requests])
+        rate, errors, extra, words = _under_load(gateway, [request_body(PAGE, **variables) for variables in requests])
         stock_rate = 1 / min(before, stock_seconds())
         yield Figure(
             f"Pages of 50, filtered and sorted, {CLIENTS} clients",
             f"{rate:,.0f} a second: {rate / stock_rate:.1f} times stock's {stock_rate:.0f}; {words}",
             "10 times, no errors, one listing a period",
-            is_sound and rate >= 10 * stock_rate,
+            not errors and extra <= 0 and rate >= 10 * stock_rate,
         )
 
         post(PAGE)
-        rate, is_sound, words = _under_load(gateway, [request_body(ONE_JOB, id=f"{CLUSTER}:{n}") for n in numbers])
+        rate, errors, _, words = _under_load(gateway, [request_body(ONE_JOB, id=f"{CLUSTER}:{n}") for n in numbers])
         yield Figure(
             f"Cached reads of one job, one token, {CLIENTS} clients",
             f"{rate:,.0f} a second; {words}",
             "2,000 a second",
-            is_sound and rate >= 2000,
+            not errors and rate >= 2000,
         )

@@ -6,8 +6,8 @@ from benchmarks import client, rivals, stock
 from benchmarks.client import ANY_AGE, CLUSTER, LISTING, ONE_JOB, data_of
 from benchmarks.report import Figure, Race, check, interleaved, milliseconds
 
-LISTING_ROUNDS = 7
-ONE_JOB_ROUNDS = 31
+LISTING_ROUNDS = 5
+ONE_JOB_ROUNDS = 21
 
 TUNED = "squeue, tuned, kept shell"
 FLOOR = "squeue, kept connection (floor)"

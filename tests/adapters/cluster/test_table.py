@@ -1,0 +1,40 @@
+import random
+from unittest.mock import Mock
+
+from adapters.cluster.filters import Filter
+from adapters.cluster.ordering import Order, OrderField
+from adapters.cluster.sight import Sight
+from adapters.cluster.table import Table
+from tests.stage import job
+
+ADMIN = Sight(None, sees_others=True, is_admin=True, writes=False)
+
+
+async def test_a_selection_is_the_same_by_whichever_index_it_is_found():
+    pick = random.Random(1).choice
+    rows = [
+        job(
+            number,
+            cluster="a",
+            owner=pick(["ann", "ben", None]),
+            name=pick(["Straße", "x1", None]),
+            cpus=pick([None, 1, 2]),
+        )
+        for number in range(1, 60)
+    ]
+    table = Table(lambda: rows, len(rows))
+    for _ in range(300):
+        owners = pick([None, frozenset(), frozenset({"ann"}), frozenset({"zoe"}), frozenset({"ann", "ben"})])
+        wanted = Filter(owners=owners, search=pick([None, "", "STRASSE", "1", "a:2", "\0", "ann"]))
+        order = Order(pick([OrderField.ID, OrderField.NAME, OrderField.CPUS]), pick([True, False]))
+        (selection,) = await table.visible(ADMIN, wanted, order)
+        assert selection.rows == sorted(wanted.keep(rows), key=order.key, reverse=order.descending), (wanted, order)
+
+
+async def test_a_new_table_is_prepared_only_while_the_last_was_asked():
+    loads = [Mock(return_value=[job(1)]) for _ in range(3)]
+    first, second, third = (Table(load, 1) for load in loads)
+    await first.visible(ADMIN, Filter(), Order())
+    await second.prepare_like(first)
+    await third.prepare_like(second)
+    assert [load.call_count for load in loads] == [1, 1, 0]
