@@ -78,7 +78,8 @@ class Reader:
         if earlier := self._snapshot:
             await snapshot.prepare_like(earlier)
         began = rows.started_at
-        self._touched = {number: at for number, at in self._touched.items() if at >= began}
+        # A job that another replica submitted may have come and gone. Looking it up lets subscribers hear of it.
+        self._touched = {number: at for number, at in self._touched.items() if at >= began or number not in families}
         self._patches = {number: each for number, each in self._patches.items() if each.as_of >= began}
         self._snapshot = None
         return Timed(snapshot, began, rows.observed_at)

@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+import time
 from contextlib import asynccontextmanager
 
 from adapters.cluster.store import listings
@@ -106,3 +107,15 @@ async def test_one_command_moves_sqlites_state_to_redis(redis, tmp_path):
     async with staged(tmp_path, state=redis.url, scenes=stage.scenes) as stage:
         assert (await stage.submit(idempotencyKey="k", tags=["t"]))["replayed"]
         assert await stage.listed('filter: {tags: ["t"]}') == {"101": "SUBMITTED"}
+
+
+async def test_a_subscriber_hears_of_a_job_that_came_and_went_on_another_replica(redis, tmp_path):
+    async with replicas(redis, tmp_path) as (one, other):
+        stream = other.subscribe('subscription { jobEvents(filter: {tags: ["t"]}) { kind job { outcome } } }')
+        await anext(stream)
+        one.scene.accounting = [job(101, "SUCCEEDED", submitted_at=time.time(), finished_at=time.time())]
+        await one.submit(tags=["t"])
+        await one.job(101)
+        event = (await anext(stream))["data"]["jobEvents"]
+        await stream.aclose()
+    assert event == {"kind": "CHANGED", "job": {"outcome": "SUCCEEDED"}}
