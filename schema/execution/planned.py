@@ -135,10 +135,6 @@ class _Planner:
         function: Plan = eval(f"lambda source, context, executor: {expression}", self._names)
         return function
 
-    def _applied(self, expression: str) -> str:
-        """With `v` as its source."""
-        return f"{self._name(self._function(expression))}(v, context, executor)"
-
     def _value(self, kind: GraphQLOutputType, fields: FieldDetailsList, value: str) -> str:
         if isinstance(kind, GraphQLNonNull):
             return f"({_GIVE_UP} if (v := {value}) is None else {self._present(kind.of_type, fields)})"
@@ -150,7 +146,7 @@ class _Planner:
             items = f"[{self._value(kind.of_type, fields, 'item')} for item in source]"
             if is_composite_type(get_named_type(kind)):
                 items = f"{_GIVE_UP} if len(source) > {slices.SLICE_ITEMS} else {items}"
-            return self._applied(items)
+            return f"{self._name(self._function(items))}(v, context, executor)"
         if isinstance(kind, GraphQLEnumType):
             return "v._name_"
         if isinstance(kind, GraphQLScalarType):
@@ -161,7 +157,7 @@ class _Planner:
                 return f"(v if v.__class__ is int and {-bound} < v < {bound} else {coerced})"
             return coerced
         if isinstance(kind, GraphQLObjectType):
-            return self._applied(self._object(kind, fields))
+            return self._object(kind, fields)
         members = kind.types if isinstance(kind, GraphQLUnionType) else self._executor.schema.get_possible_types(kind)
         choices = (f"{self._present(each, fields)} if {self._name(each.is_type_of)}(v, None) else " for each in members)
         return f"({''.join(choices)}{_GIVE_UP})"
@@ -169,22 +165,23 @@ class _Planner:
     def _object(self, kind: GraphQLObjectType, fields: FieldDetailsList) -> str:
         selected = self._executor.collect_subfields(kind, fields).grouped_field_set
         nodes = {key: details[0].node for key, details in selected.items()}
-        reads = {key: self._read(kind, node) for key, node in nodes.items()}
+        source = f"source{self._name(kind)}"
+        reads = {key: self._read(kind, node, source) for key, node in nodes.items()}
         if None in reads.values():
             return _GIVE_UP
-        before = ""
+        value = "v"
         if together := getattr(class_of(kind), READ_TOGETHER, None):
             names = {key: node.name.value for key, node in nodes.items() if node.name.value in kind.fields}
-            reads |= {key: f"values[{at}]" for at, key in enumerate(names)}
-            before = f"(values := {self._name(together(names.values()))}(source)) is not None and "
+            reads |= {key: f"{source}[{at}]" for at, key in enumerate(names)}
+            value = f"{self._name(together(names.values()))}(v)"
         entries = []
         for key, details in selected.items():
             definition = self._executor.schema.get_field(kind, nodes[key].name.value)
             assert definition is not None
             entries.append(f"{self._name(key)}: {self._value(definition.type, details, str(reads[key]))}")
-        return before + "{" + ", ".join(entries) + "}"
+        return f"(({source} := {value}) is not None and {{{', '.join(entries)}}})"
 
-    def _read(self, kind: GraphQLObjectType, node: FieldNode) -> str | None:
+    def _read(self, kind: GraphQLObjectType, node: FieldNode, source: str) -> str | None:
         name = node.name.value
         if name == "__typename":
             return self._name(kind.name)
@@ -193,5 +190,5 @@ class _Planner:
             return None
         read = read_of(declared)
         if read is None:
-            return f"executor.call({self._name(kind.fields[name])}, {self._name(node)}, source, context)"
-        return f"source.{read}" if isinstance(read, str) else f"{self._name(read)}(source, context)"
+            return f"executor.call({self._name(kind.fields[name])}, {self._name(node)}, {source}, context)"
+        return f"{source}.{read}" if isinstance(read, str) else f"{self._name(read)}({source}, context)"
