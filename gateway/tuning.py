@@ -8,9 +8,9 @@ from contextlib import suppress
 # The event loop gives up the GIL at each system call, several times a request. While a thread parses a listing,
 # it waits one whole interval each time to get it back, and Python's own is 5 ms.
 SWITCH_SECONDS = 0.0005
-# A collection stops every thread. Jobs form no cycles, so walking a big snapshot again and again finds nothing:
-# young collections stay a few milliseconds long, and full ones become rare.
-COLLECTION_THRESHOLDS = (10_000, 5, 200)
+# A collection stops every thread, so they are made rarer than Python's own. Full ones must still come: a request that
+# waits out a fault leaves cycles that only they free. They are short, since the collector does not track jobs.
+COLLECTION_THRESHOLDS = (10_000, 3, 3)
 MAX_OPEN_FILES = 65_536
 
 

@@ -1,23 +1,18 @@
 """One configured cluster: whose account does what, and the parts that each account's view is made of."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec import structs
-
 from adapters.cluster import output, receipts
-from adapters.cluster.arrays import parent_of, size
+from adapters.cluster.arrays import size
 from adapters.cluster.detection import detect
-from adapters.cluster.family import Family
 from adapters.cluster.history import History
 from adapters.cluster.inventory import Inventory
 from adapters.cluster.line import Line
-from adapters.cluster.memory import Memory, Origin
 from adapters.cluster.reader import Reader
 from adapters.cluster.runner import CommandObserver, Runner
 from adapters.cluster.settings import CommonClusterSettings
@@ -35,12 +30,8 @@ from adapters.schedulers.registry import SCHEDULERS
 from adapters.transport import open_transport
 from adapters.transport.settings import ActAs
 
-log = logging.getLogger(__name__)
-
 IDLE_VIEW_SECONDS = 600
 MAX_ID_CHARACTERS = 300
-REPLAY_PATIENCE_SECONDS = 2
-"""How long the answer to a key that was accepted earlier waits to show its job as it now stands."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -302,78 +293,7 @@ class Cluster:
         self._submitters[run.account] = run
         self.line.note(problem)
 
-    async def find_marked(self, origin: Origin) -> str | None:
-        tracker = (await self.view_as(origin.owner)).tracker
-        async with deadline(self.deadline_seconds, "Looking for the job"), self._accounting_turns:
-            return await tracker.scheduler.find_marked(
-                self.runner(origin.owner), origin.marker, origin.owner, origin.at
-            )
-
-    def _as_submitted(self, scheduler: Scheduler, native_id: str, origin: Origin) -> Family:
-        ref, now = scheduler.parse_id(native_id), time.time()
-        assert ref is not None
-        row = Job(
-            number=ref.number,
-            native_id=native_id,
-            state=JobState.SUBMITTED,
-            cluster=self.id,
-            observed_at=now,
-            submitted_at=origin.at,
-            node_names=(),
-            **{name: getattr(origin, name) for name in _FROM_ORIGIN},
-        )
-        shown = row
-        if origin.indices:
-            row = structs.replace(
-                row,
-                native_id=scheduler.task_id_template(native_id),
-                array_id=native_id,
-                array_indices=origin.indices,
-                array_max_running=origin.max_running,
-            )
-            shown = parent_of(None, [row], origin.indices, all_known=True)
-        # `observed_at` is 0 so that this never replaces what the scheduler has since shown of the job.
-        memory = Memory(number=ref.number, since=origin.at, rows=(row,), observed_at=0, origin=origin)
-        return Family(ref.number, (shown,), 0, now, True, memory)
-
-    async def add_submitted(self, native_id: str, origin: Origin) -> None:
-        view = await self.view_as(origin.owner)
-        family = self._as_submitted(view.tracker.scheduler, native_id, origin)
-        assert family.memory is not None
-        view.reader.add_submitted(family)
-        await view.tracker.remember([family.memory])
-        await self.touch([family.number], spare=view)
-
-    async def submitted_job(self, viewer: Viewer, native_id: str, origin: Origin, *, ask: bool) -> Job | None:
-        """The job that a submission made: as the scheduler shows it if `ask`, else as far as the gateway knows."""
-        view = await self.view_as(origin.owner)
-        if ask:
-            with suppress(ProblemError, TimeoutError):
-                (found,) = await asyncio.wait_for(self.find(viewer, [native_id]), REPLAY_PATIENCE_SECONDS)
-                if isinstance(found, Job):
-                    return found
-        family = self._as_submitted(view.tracker.scheduler, native_id, origin)
-        known = view.tracker.known(family.number)
-        if known and known.rows and known.memory and known.memory.origin == origin:
-            family = known
-        return self.sight(viewer).view(family.rows[0])
-
     # ------------------------------------------------------------ upkeep
-
-    async def announce(self) -> None:
-        status = await self.status()
-        if status.problem:
-            log.warning("%s It will be tried again with each request.", status.problem.message)
-            return
-        view = await self.view_as(self.login_account)
-        site = await view.tracker.ready()
-        log.info("%s: %s %s is up", self.id, view.tracker.scheduler.title, site.version or "(version unknown)")
-        if site.hides_other_jobs and self.settings.query_as == "login":
-            log.warning(
-                "%s: the site hides other people's jobs from %s, so only that account's jobs are served. "
-                'Set query_as = "viewer" under [clusters.%s], or make the account an operator.',
-                *(self.id, self.login_account, self.id),
-            )
 
     async def tidy(self) -> None:
         """Settles remembered jobs that nobody is asking about, and lets go of what idle accounts hold."""
@@ -399,6 +319,3 @@ class Cluster:
     async def close(self) -> None:
         await self._tasks.cancel()
         await self.transport.close()
-
-
-_FROM_ORIGIN = ("owner", "tags", "name", "queue", "account", "work_dir", "stdout_pattern", "stderr_pattern")

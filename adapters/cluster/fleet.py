@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
+from adapters.cluster.announcement import announce
 from adapters.cluster.cluster import Cluster, View
 from adapters.cluster.custom import custom_fields
 from adapters.cluster.filters import Filter
@@ -47,7 +48,7 @@ class Fleet:
 
     async def start(self) -> None:
         for cluster in self.clusters.values():
-            self._upkeep.start(cluster.announce())
+            self._upkeep.start(announce(cluster))
         self._upkeep.start(self._keep_up())
 
     async def close(self) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import structs
 
-from adapters.cluster import planning, receipts
+from adapters.cluster import planning, receipts, submitted
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.memory import Origin, Submission, SubmitStatus
 from adapters.cluster.receipts import Receipt, Standing
@@ -254,11 +254,11 @@ class Submissions:
         native_id = reply.native_id
         if native_id is None and reply.may_exist:
             try:
-                native_id = await cluster.find_marked(origin)
+                native_id = await submitted.find_marked(cluster, origin)
             except ProblemError as error:
                 log.warning("%s", error.problem.on(cluster.id).message)
         if native_id is not None:
-            await cluster.add_submitted(native_id, origin)
+            await submitted.add_submitted(cluster, native_id, origin)
             status, problem_seen = SubmitStatus.ACCEPTED, None
         else:
             status = SubmitStatus.UNCONFIRMED if reply.may_exist else SubmitStatus.NOT_SUBMITTED
@@ -287,7 +287,7 @@ class Submissions:
         cluster = self._clusters.get(record.cluster)
         job = None
         if cluster and record.native_id:
-            job = await cluster.submitted_job(viewer, record.native_id, record.origin, ask=replayed)
+            job = await submitted.submitted_job(cluster, viewer, record.native_id, record.origin, ask=replayed)
         problem = _in_doubt(record.problem or _OPEN) if record.status is SubmitStatus.UNCONFIRMED else record.problem
         problem = problem and problem.on(record.cluster)
         is_replay = replayed and record.status is SubmitStatus.ACCEPTED

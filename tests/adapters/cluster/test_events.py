@@ -106,12 +106,12 @@ async def test_an_owner_and_a_colleague_each_get_their_own_view_of_one_change(st
 
 
 async def test_a_broken_poller_ends_its_subscriptions_and_the_next_starts_anew(stage):
+    stage.scene.queue = [job(1)]
     async with events(stage, 'filter: {clusters: ["a"]}') as stream:
-        await take(stream)
+        await take(stream, 2)
         with patch.object(watcher.Watcher, "_compare", side_effect=RuntimeError):
             (last,) = [each async for each in stream]
     assert last["errors"][0]["extensions"]["code"] == "INTERNAL"
-    stage.scene.queue = [job(1)]
     async with events(stage) as stream:
         assert await take(stream, 2) == ["CURRENT a:1 QUEUED", "SYNCED"]
 
