@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from adapters.cluster import cluster, receipts, sharing
+from adapters.cluster import receipts, sharing, submitted
 from adapters.cluster.sharing import Shared, Tasks
 from adapters.model.problem import ProblemError
 from tests.stage import DOWN, job, staged
@@ -63,7 +63,7 @@ async def test_a_line_that_moves_may_take_longer_than_the_deadline(tmp_path):
 
 
 async def test_an_accepted_key_is_answered_while_the_scheduler_hangs(stage, monkeypatch):
-    monkeypatch.setattr(cluster, "REPLAY_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(submitted, "REPLAY_PATIENCE_SECONDS", 0.05)
     first = await stage.submit(idempotencyKey="k")
     with patch.object(scheduler_of(stage), "find_jobs", hang):
         assert await asyncio.wait_for(stage.submit(idempotencyKey="k"), 20) == {**first, "replayed": True}
