@@ -6,6 +6,7 @@ start together, each in a thread, and pytest then collects their results in turn
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import tomllib
@@ -24,6 +25,12 @@ CONFIG = os.environ.get("HPCQL_LIFECYCLE_CONFIG")
 USER = os.environ.get("HPCQL_LIFECYCLE_USER")
 INPUT = json.loads(os.environ.get("HPCQL_LIFECYCLE_INPUT", "{}"))
 ON_TESTBED = ("slurm", "gridengine")
+KNOWN_REFUSALS = {
+    "gridengine": "cannot wait until a job has (SUCCEEDED|FAILED|STARTED)|does not offer SIGNAL",
+    "pbs": "does not offer REQUEUE",
+    "torque": "does not offer REQUEUE",
+}
+"""A site's cluster skips what it cannot do. Ours skip nothing: these refusals are right, and any other is a failure."""
 
 
 def pytest_generate_tests(metafunc):
@@ -41,7 +48,13 @@ def pytest_itemcollected(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    pyfuncitem.funcargs["results"][pyfuncitem].result()
+    place, name = pyfuncitem.callspec.params["cluster"]
+    try:
+        pyfuncitem.funcargs["results"][pyfuncitem].result()
+    except pytest.skip.Exception as refusal:
+        if place == "site":
+            raise
+        assert re.search(KNOWN_REFUSALS.get(name, "^$"), refusal.msg), f"{name} should support this: {refusal.msg}"
     return True
 
 
