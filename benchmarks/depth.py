@@ -13,7 +13,7 @@ from benchmarks.client import ANY_AGE, CLUSTER, LISTING, PAGE, data_of
 from benchmarks.report import Figure, check, interleaved, milliseconds
 
 SMALL, LARGE = 10_000, 100_000
-ROUNDS = 5
+ROUNDS = 3
 REFRESHES = 5
 PROBE_SECONDS = 0.01
 

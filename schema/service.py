@@ -27,6 +27,11 @@ __all__ = ["Operation", "RequestError", "Service"]
 Variables = dict[str, Any] | None
 
 KEPT_VARIABLE_CHARACTERS = 1000
+_SAME_EACH_TIME = (
+    *("schema", "fragment_definitions", "fragments", "root_value", "operation", "variable_values"),
+    *("field_resolver", "type_resolver", "subscribe_field_resolver"),
+)
+"""The executor's arguments that follow from the operation and its variables alone."""
 
 
 class Service:
@@ -45,10 +50,13 @@ class Service:
         if operation.kind != "query" or len(text := repr(variables)) > KEPT_VARIABLE_CHARACTERS:
             return self._new_executor(operation, variables, context)
         # Clients that poll repeat their variables, which take as long to check as ten jobs take to write.
-        unused = self._documents.recall(operation, text, lambda: self._new_executor(operation, variables, None))
-        return unused.for_request(context)
+        if checked := self._documents.checked.get((operation, text)):
+            return PlannedExecutor(**checked, context_value=context, prepared=operation)
+        executor = self._new_executor(operation, variables, context)
+        self._documents.keep_checked(operation, text, {name: getattr(executor, name) for name in _SAME_EACH_TIME})
+        return executor
 
-    def _new_executor(self, operation: Operation, variables: Variables, context: Context | None) -> PlannedExecutor:
+    def _new_executor(self, operation: Operation, variables: Variables, context: Context) -> PlannedExecutor:
         executor = PlannedExecutor.build(
             self.schema, operation.document, None, context, variables, operation.name, prepared=operation
         )
@@ -92,7 +100,8 @@ def _planned(executor: PlannedExecutor, batch: Batch) -> list[bytes] | None:
     ((key, fields),) = collected.grouped_field_set.items()
     plan, context = executor.plan(root.fields[fields[0].node.name.value].type, fields), _fresh(executor.context_value)
     try:
-        return plan and [orjson.dumps({"data": {key: plan(event, context, executor)}}) for event in batch.events]
+        # orjson's own bytes each hold on to kilobytes, which is too much to keep for every event and viewer.
+        return plan and [b'{"data":%b}' % orjson.dumps({key: plan(event, context, executor)}) for event in batch.events]
     except Exception:
         return None
 
@@ -113,7 +122,7 @@ def _fresh(context: Context) -> Context:
 
 async def _response(executor: PlannedExecutor) -> bytes:
     result: Any = executor.execute_operation()
-    return _encoded(await result if isawaitable(result) else result, executor.context_value)
+    return _encoded(result if isinstance(result, ExecutionResult) else await result, executor.context_value)
 
 
 def _encoded(result: ExecutionResult, context: Context) -> bytes:

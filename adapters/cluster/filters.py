@@ -1,8 +1,9 @@
 """`JobFilter`, as tests on rows."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
+from itertools import accumulate, compress, repeat
 from operator import attrgetter, contains
 from typing import Any
 
@@ -102,21 +103,35 @@ def ended_at(job: Job) -> float:
     return job.finished_at or job.missing_since or job.started_at or job.submitted_at or job.observed_at
 
 
-def search_text(row: Job) -> str:
+def _search_text(row: Job) -> str:
     """What `search` looks in."""
     words = f"{row.name or ''}\0{row.owner or ''}\0{row.account or ''}\0{row.queue or ''}\0{row.cluster}:"
     return (words if row.array_indices and row.is_range else words + row.native_id).casefold()
 
 
-def found_in(rows: Sequence[Job], texts: Sequence[str], search: str) -> list[Job]:
-    """Searches rows that are not ranges, given the `search_text` of each."""
-    return [] if "\0" in search else list(compress(rows, map(contains, texts, repeat(search.casefold()))))
+class SearchIndex:
+    """Rows that are not ranges, with all their texts as one, which is far quicker to scan than each in turn."""
+
+    def __init__(self, rows: Sequence[Job]) -> None:
+        texts = [_search_text(row) + "\0" for row in rows]
+        self._rows = rows
+        self._text = "".join(texts)
+        self._ends = list(accumulate(map(len, texts)))
+
+    def find(self, search: str) -> list[Job]:
+        needle, start = search.casefold(), 0
+        found: list[Job] = []
+        while "\0" not in needle and (at := self._text.find(needle, start)) >= 0:
+            place = bisect_right(self._ends, at)
+            found.append(self._rows[place])
+            start = self._ends[place]
+        return found
 
 
 def _searched(row: Job, needle: str) -> Job | None:
     if "\0" in needle:
         return None
-    if needle in search_text(row):
+    if needle in _search_text(row):
         return row
     if not (row.array_indices and row.is_range):
         return None

@@ -7,13 +7,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from adapters.cluster.family import Family
 from adapters.cluster.sharing import Shared, Timed
-from adapters.cluster.table import Snapshot
+from adapters.cluster.table import Snapshot, let_go
 from adapters.cluster.tracker import MAX_IDS, Tracker
 from adapters.model.job import Job, JobRef, JobState
 from adapters.model.problem import Problem, ProblemError
 
 LOOK_UPS_A_PERIOD = 10
 """Past this many look-ups in one cache period, one listing serves them all for less."""
+BUSY_READS = 100
+"""Past this many reads by id from one listing, the next is begun ahead of its expiry."""
 
 Found = tuple[Family, Job | None] | Problem
 """The family, and the row that the id names if there is one."""
@@ -36,6 +38,7 @@ class Reader:
         self._trusted_from = time.time()
         """No read that began earlier may answer for any job: what was changed before then is not known."""
         self._snapshot: Snapshot | None = None
+        self._reads_by_id = 0
         self._look_ups: deque[float] = deque(maxlen=LOOK_UPS_A_PERIOD)
 
     @property
@@ -77,7 +80,8 @@ class Reader:
         snapshot = Snapshot(families, rows.observed_at, rows.problem)
         if earlier := self._snapshot:
             await snapshot.prepare_like(earlier)
-        began = rows.started_at
+            self.tracker.tasks.start(let_go(list(earlier.families.values())))
+        began, self._reads_by_id = rows.started_at, 0
         # A job that another replica submitted may have come and gone. Looking it up lets subscribers hear of it.
         self._touched = {number: at for number, at in self._touched.items() if at >= began or number not in families}
         self._patches = {number: each for number, each in self._patches.items() if each.as_of >= began}
@@ -127,6 +131,9 @@ class Reader:
         """`with_tasks` has arrays come with the finished tasks that only accounting knows."""
         age = self.accepted_age(max_age)
         found = [self._cached(ref, age, with_tasks) for ref in refs]
+        self._reads_by_id += 1
+        if self._reads_by_id > BUSY_READS and age == self.accepted_age(None) and self._listing.within(age):
+            self._listing.refresh_ahead(age)
         is_busy = len(self._look_ups) == LOOK_UPS_A_PERIOD and time.time() - self._look_ups[0] < age
         if is_busy and None in found and not self._listing.within(age):
             await self.snapshot(age)
@@ -136,7 +143,7 @@ class Reader:
         self.misses += len(missing)
         if missing:
             self._look_ups.append(time.time())
-        read = iter(await self.find_now(missing, with_tasks=with_tasks))
+        read = iter(await self.find_now(missing, with_tasks=with_tasks) if missing else ())
         return [each or next(read) for each in found]
 
     def _cached(self, ref: JobRef, age: float, with_tasks: bool) -> Found | None:

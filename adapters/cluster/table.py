@@ -9,7 +9,7 @@ from functools import cached_property, partial
 
 from adapters.cluster.arrays import size
 from adapters.cluster.family import Family
-from adapters.cluster.filters import Filter, found_in, search_text
+from adapters.cluster.filters import Filter, SearchIndex
 from adapters.cluster.ordering import Order
 from adapters.cluster.sharing import computed
 from adapters.cluster.sight import Sight, public
@@ -18,6 +18,7 @@ from adapters.model.problem import Problem
 
 KEPT_SELECTIONS = 2000
 KEPT_SELECTED_ROWS = 4_000_000
+FREED_A_TURN = 2000
 
 
 class ArrayMode(Enum):
@@ -78,8 +79,8 @@ class Table:
         return Table(lambda: map(public, load()), self._weight)
 
     @cached_property
-    def _search_texts(self) -> list[str]:
-        return [search_text(row) for row in self._all.rows]
+    def _search(self) -> SearchIndex:
+        return SearchIndex(self._all.rows)
 
     @cached_property
     def _by_owner(self) -> dict[str | None, list[Job]]:
@@ -125,7 +126,7 @@ class Table:
         if isinstance(index, Order):
             self._sorted[index] = index.sort(self._all.rows)
         else:
-            _ = self._search_texts if index is Index.SEARCH else self._by_owner
+            _ = self._search if index is Index.SEARCH else self._by_owner
         _ = self._has_private_names
         self._ready.add(index)
 
@@ -133,7 +134,7 @@ class Table:
         if index not in self._ready:
             self._build(index)
         if wanted.search:
-            found = found_in(self._all.rows, self._search_texts, wanted.search)
+            found = self._search.find(wanted.search)
             rows = order.sort(replace(wanted, search=None).keep(found))
         elif index is Index.OWNER:
             owned = next((self._by_owner.get(owner, []) for owner in wanted.owners or ()), [])
@@ -177,6 +178,13 @@ class Snapshot:
 
     def patched(self, patches: Mapping[str, Family]) -> "Snapshot":
         return Snapshot({**self.families, **patches}, self.observed_at, self.problem) if patches else self
+
+
+async def let_go(families: list[Family]) -> None:
+    """Holds a replaced snapshot's jobs, and drops a few at a time: freeing 100,000 at once stops all else for 50 ms."""
+    while len(families) > FREED_A_TURN:
+        await asyncio.sleep(0.001)
+        del families[-FREED_A_TURN:]
 
 
 def _rows(families: Mapping[str, Family], finished: bool, *, expanded: bool) -> list[Job]:

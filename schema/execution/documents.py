@@ -1,9 +1,9 @@
 """Parses and validates a query once, within the limits on its size and shape."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from graphql import (
     DocumentNode,
@@ -25,10 +25,8 @@ from adapters.model.problem import Problem, ProblemCode
 from schema.errors import RequestError
 from schema.limits import QueryLimits
 
-T = TypeVar("T")
-
 KEPT_OPERATIONS = 1000
-KEPT_RECALLS = 2000
+KEPT_VARIABLES = 2000
 KEPT_CHARACTERS = 1_000_000
 MAX_MERGES = 20_000
 """Validation compares each pair of fields that share a place in the response. Real queries have some hundreds."""
@@ -54,7 +52,8 @@ class Documents:
         self._limits = limits
         self._kept: OrderedDict[tuple[str, str | None], Operation] = OrderedDict()
         self._characters = 0
-        self._recalls: dict[tuple[Operation, str], Any] = {}
+        self.checked: dict[tuple[Operation, str], dict[str, Any]] = {}
+        """What came of checking an operation's variables. It holds nothing of a viewer or a cluster."""
 
     def prepare(self, query: str, name: str | None) -> Operation:
         key = query, name
@@ -68,17 +67,13 @@ class Documents:
         self._characters += len(query)
         while len(self._kept) > KEPT_OPERATIONS or self._characters > KEPT_CHARACTERS:
             self._characters -= len(self._kept.popitem(last=False)[0][0])
-            self._recalls.clear()
+            self.checked.clear()
         return operation
 
-    def recall(self, operation: Operation, key: str, make: Callable[[], T]) -> T:
-        """Keeps what `make` gives, for no longer than the operation itself."""
-        if (operation, key) not in self._recalls:
-            if len(self._recalls) >= KEPT_RECALLS:
-                self._recalls.clear()
-            self._recalls[operation, key] = make()
-        made: T = self._recalls[operation, key]
-        return made
+    def keep_checked(self, operation: Operation, variables: str, arguments: dict[str, Any]) -> None:
+        if len(self.checked) >= KEPT_VARIABLES:
+            self.checked.clear()
+        self.checked[operation, variables] = arguments
 
     def _read(self, query: str, name: str | None) -> Operation:
         most = self._limits.max_tokens

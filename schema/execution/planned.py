@@ -51,18 +51,9 @@ def _give_up() -> NoReturn:
 class PlannedExecutor(Executor[Any]):
     def __init__(self, *args: Any, prepared: Operation, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._prepared = prepared
         self._plans = prepared.plans
         self._switches = tuple([self.variable_values.coerced.get(name) for name in prepared.switches])
         self._arguments: dict[tuple[int, int], dict[str, Any]] = {}
-
-    def for_request(self, context: Context) -> "PlannedExecutor":
-        """A new executor of the same operation and variables."""
-        document = self.schema, self.fragment_definitions, self.fragments
-        resolvers = self.field_resolver, self.type_resolver, self.subscribe_field_resolver
-        return PlannedExecutor(
-            *document, None, context, self.operation, self.variable_values, *resolvers, prepared=self._prepared
-        )
 
     def plan(self, kind: GraphQLOutputType, fields: FieldDetailsList) -> Plan | None:
         key = (kind, self._switches, *[id(field.node) for field in fields])
@@ -152,9 +143,9 @@ class _Planner:
         if isinstance(kind, GraphQLScalarType):
             coerced = f"{self._name(kind.coerce_output_value)}(v)"
             if kind in (GraphQLString, GraphQLID):
-                return f"(v if v.__class__ is str else {coerced})"
+                return f"(v if type(v) is str else {coerced})"
             if bound := _WHOLE_NUMBERS.get(kind.name):
-                return f"(v if v.__class__ is int and {-bound} < v < {bound} else {coerced})"
+                return f"(v if type(v) is int and {-bound} < v < {bound} else {coerced})"
             return coerced
         if isinstance(kind, GraphQLObjectType):
             return self._object(kind, fields)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import or_
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import strawberry
 
@@ -33,20 +34,22 @@ _BOUNDS = {
 
 
 def _converter(field: NativeField) -> Callable[[str], object]:
-    bound = _BOUNDS.get(field.type)
+    read, high = field.convert, _BOUNDS.get(field.type)
+    low = high and -high
 
     def convert(text: str) -> object:
         """A value that does not fit its type is null here, and still whole in `attributes`."""
         try:
-            value: Any = field.convert(text)
+            value: Any = read(text)
         except (ValueError, OverflowError):
             return None
-        return value if bound is None or value is None or -bound < value < bound else None
+        return value if high is None or value is None or low < value < high else None
 
     return convert
 
 
-class _Layout(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Layout:
     """Where some fields stand in the records that have certain keys."""
 
     fields: list[tuple[list[tuple[str, int]], Callable[[str], object], bool]]
@@ -84,10 +87,10 @@ def _reader(spec: NativeSpec, fields: Sequence[NativeField]) -> Callable[[OpenRe
         # Neighbours in a list mostly share their keys, which are slow to hash.
         if record.keys is not last_keys:
             last_keys, last_layouts = record.keys, layouts_for(record.keys)
-        found, end = last_layouts[record.restricted]
-        texts = record.packed_values.split(SEPARATOR, end)
+        layout = last_layouts[record.restricted]
+        texts = record.packed_values.split(SEPARATOR, layout.end)
         values: list[Any] = []
-        for places, convert, is_repeated in found:
+        for places, convert, is_repeated in layout.fields:
             if is_repeated:
                 values.append(_every(spec, places, texts, convert))
                 continue
