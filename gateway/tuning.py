@@ -1,6 +1,8 @@
 """Sets the interpreter up for many small requests beside a few big parses."""
 
+import ctypes
 import gc
+import platform
 import resource
 import sys
 from contextlib import suppress
@@ -12,6 +14,9 @@ SWITCH_SECONDS = 0.0005
 # waits out a fault leaves cycles that only they free. They are short, since the collector does not track jobs.
 COLLECTION_THRESHOLDS = (10_000, 3, 3)
 MAX_OPEN_FILES = 65_536
+# glibc gives threads heaps of their own, up to eight a core, and each keeps the most that it ever held. Listings are
+# parsed by whichever thread is free, so every heap would grow to the size of one. The GIL lets one thread run anyway.
+M_ARENA_MAX = -8
 
 
 def hurry_start() -> None:
@@ -22,6 +27,8 @@ def hurry_start() -> None:
 def tune() -> None:
     """Call it once the schema is built: all that exists by then is left out of every later collection."""
     sys.setswitchinterval(SWITCH_SECONDS)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     gc.freeze()
     gc.set_threshold(*COLLECTION_THRESHOLDS)
     gc.enable()
