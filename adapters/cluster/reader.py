@@ -33,6 +33,8 @@ class Reader:
         self._listing = Shared(self._list, tracker.tasks, tracker.retry_seconds)
         self._touched: dict[str, float] = {}
         """Numbers that a mutation has changed, and when: no read that began earlier may answer for them."""
+        self._touched_since = 0.0
+        """No later than the first of those changes. A job's own time moves on when it is changed again."""
         self._patches: dict[str, Family] = {}
         """What has been read of those since. It overrides the listing until one begins after it."""
         self._trusted_from = time.time()
@@ -49,6 +51,8 @@ class Reader:
         return max(self._settings.cache_seconds if max_age is None else max_age, self._settings.min_refresh_seconds)
 
     def touch(self, numbers: Iterable[str]) -> None:
+        if not self._touched:
+            self._touched_since = time.time()
         self._touched.update(dict.fromkeys(numbers, time.time()))
         self.generation += 1
         self.patched.set()
@@ -112,7 +116,7 @@ class Reader:
 
     async def _with_patches(self, listing: Timed[Snapshot], asked_at: float) -> Snapshot:
         """A mutation that came after the question is not worth a second wait."""
-        if any(at <= asked_at for at in self._touched.values()):
+        if self._touched and self._touched_since <= asked_at:
             for problem in await self._look_up(self._refs_of(self._touched), with_accounting=False):
                 if isinstance(problem, Problem) and problem.retryable:
                     raise ProblemError(problem)
@@ -178,9 +182,12 @@ class Reader:
         scheduler = self.tracker.scheduler
         families, aliases = await self.tracker.look_up(refs, with_accounting=with_accounting)
         for number, family in families.items():
-            if isinstance(family, Problem) or family.read_from <= self._touched.get(number, 0):
+            if isinstance(family, Problem) or not (number in self._touched or number in self._patches):
                 continue
-            if self._touched.pop(number, None) or number in self._patches:
+            if family.read_from > self._touched.get(number, 0):
+                self._touched.pop(number, None)
+            # Though it was changed again meanwhile, this read is still the newest for those who asked before that.
+            if number not in self._patches or self._patches[number].as_of <= family.as_of:
                 self._patch(family)
         found: list[Found] = []
         renamed: dict[int, JobRef] = {}

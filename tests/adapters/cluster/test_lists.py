@@ -180,3 +180,18 @@ async def test_a_cluster_that_hangs_is_a_time_out(tmp_path):
         stage.scene.gate.clear()
         response = await stage.post("{ jobs { totalCount } }")
         assert [error["extensions"]["code"] for error in response["errors"]] == ["TIMEOUT"]
+
+
+async def test_a_job_that_is_changed_again_during_a_list_is_not_older_than_its_first_change(tmp_path):
+    async with staged(tmp_path, cache_seconds=60) as stage:
+        await stage.listed()
+        cluster = stage.fleet.clusters["a"]
+        stage.scene.queue = [job(1)]
+        await cluster.touch(["1"])
+        stage.scene.gate.clear()
+        listing = asyncio.create_task(stage.listed())
+        while not stage.scene.calls["find"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        await cluster.touch(["1"])
+        stage.scene.gate.set()
+        assert await listing == {"1": "QUEUED"}
