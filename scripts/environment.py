@@ -31,7 +31,7 @@ def run(*argv: str | Path, remedy: str) -> None:
 
 def pip_install(*arguments: str | Path) -> None:
     pip = [PYTHON, "-I", "-m", "pip"] if (VENV / "bin" / "pip").exists() else [*machine_pip(), "--python", PYTHON]
-    options = ["--quiet", "--disable-pip-version-check", "--no-cache-dir", "--no-user", "--no-deps", "--no-compile"]
+    options = ["--quiet", "--disable-pip-version-check", "--no-cache-dir", "--no-user", "--no-deps"]
     run(*pip, "install", *options, *arguments, remedy="pip failed. Mend the cause shown above, and run this again.")
 
 
@@ -73,7 +73,8 @@ def install_group(group: str) -> None:
 
     def install() -> None:
         say(f"installing requirements/{lock.name}")
-        pip_install("--requirement", lock)
+        # What the gateway imports is compiled now, or its first start would take three times as long.
+        pip_install("--compile" if group == "run" else "--no-compile", "--requirement", lock)
 
     once(group, lock.read_bytes(), install)
 
