@@ -8,7 +8,7 @@ import strawberry
 
 from adapters.cluster.fleet import Fleet
 from adapters.cluster.mutations import Mutator
-from adapters.model.problem import Problem, forbidden, over_limit
+from adapters.model.problem import Problem, over_limit
 from adapters.model.viewer import Scope, Viewer
 from schema.limits import QueryLimits
 
@@ -33,8 +33,7 @@ class Context:
         return Mutator(self.fleet, self.viewer, self.request_id, self.limits.max_script_bytes)
 
     def require(self, scope: Scope) -> None:
-        if not self.viewer.can(scope):
-            raise forbidden(f"This needs the scope `{scope.value}`. Use a token that has it.")
+        self.viewer.require(scope)
 
     def counted(self, rows: Rows, weight: float = 1) -> Rows:
         self.check_rows(len(rows) * weight)

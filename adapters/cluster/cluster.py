@@ -24,7 +24,7 @@ from adapters.cluster.watcher import Watcher
 from adapters.model.job import Job, JobRef, JobState, OutputStream
 from adapters.model.native import SchedulerKind
 from adapters.model.problem import Problem, ProblemCode, ProblemError, forbidden
-from adapters.model.viewer import Viewer
+from adapters.model.viewer import Scope, Viewer
 from adapters.schedulers.protocol import Scheduler
 from adapters.schedulers.registry import SCHEDULERS
 from adapters.transport import open_transport
@@ -114,9 +114,9 @@ class Cluster:
 
     def acting_account(self, viewer: Viewer, job: Job | None = None, *, to_read: bool = False) -> str:
         """The account that submits for this viewer, or acts on or reads the output of this job."""
+        if not to_read:
+            viewer.require(Scope.WRITE)
         sight = self.sight(viewer)
-        if not sight.writes and not to_read:
-            raise forbidden("This needs the scope `write`. Use a token that has it.")
         if account := self._account_for(sight, job):
             return account
         if job is not None and not sight.owns(job):

@@ -14,7 +14,7 @@ from adapters.cluster.fleet import Fleet
 from adapters.cluster.memory import SubmitStatus
 from adapters.cluster.submissions import Answer, Request
 from adapters.cluster.unexpected import internal
-from adapters.model.problem import Problem, ProblemError, forbidden
+from adapters.model.problem import Problem, ProblemError
 from adapters.model.spec import Action, JobSpec
 from adapters.model.viewer import Scope, Viewer
 
@@ -39,7 +39,7 @@ class Mutator:
     max_script_bytes: int
 
     def checked(self, order: Order, key: str) -> Request:
-        self._check_scope()
+        self.viewer.require(Scope.WRITE)
         cluster = self.fleet.cluster(order.cluster, "input.cluster")
         cluster.acting_account(self.viewer)
         specs.check_line(key, "input.idempotencyKey", specs.MAX_KEY_CHARACTERS)
@@ -73,7 +73,7 @@ class Mutator:
     async def _act(self, action: Action, ids: Sequence[str], refusal: Problem | None) -> list[Result]:
         results = [Result(job_id) for job_id in ids]
         try:
-            self._check_scope()
+            self.viewer.require(Scope.WRITE)
             if action.changes is not None:
                 specs.check_changes(action.changes)
             if action.signal is not None:
@@ -100,10 +100,6 @@ class Mutator:
                 result.job, result.problem = None, result.problem or problem
         for result in results:
             result.problem = result.problem and result.problem.on(cluster.id)
-
-    def _check_scope(self) -> None:
-        if not self.viewer.can(Scope.WRITE):
-            raise forbidden("This needs the scope `write`. Use a token that has it.")
 
     def _problem(self, error: Exception) -> Problem:
         return error.problem if isinstance(error, ProblemError) else internal(error, self.request_id)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from adapters.model.problem import forbidden
+
 
 class Scope(Enum):
     """The values are the spellings in the settings file."""
@@ -27,3 +29,7 @@ class Viewer:
         if scope in self.scopes or Scope.ADMIN in self.scopes:
             return True
         return scope is Scope.READ and Scope.READ_ALL in self.scopes
+
+    def require(self, scope: Scope) -> None:
+        if not self.can(scope):
+            raise forbidden(f"This needs the scope `{scope.value}`. Use a token that has it.")
