@@ -215,7 +215,7 @@ async def _remember(view: View, memories: Sequence[Memory]) -> None:
     for memory in memories:
         if known := view.tracker.known(memory.number):
             known.memory = memory
-    await view.tracker.remember(memories)
+    await view.tracker.keeper.remember(memories)
 
 
 def _is_over(row: Job) -> bool:

@@ -57,9 +57,10 @@ class History:
             async with asyncio.timeout(tracker.settings.timeout_seconds / 3):
                 live = dict((await self._reader.snapshot()).families)
         recorded = await tracker.read_accounting(lambda: tracker.scheduler.history(tracker.run, since, until, names))
-        problem = recorded.problem
-        memories = await tracker.recalled(tracker.store.recall_ended(tracker.cluster, since, until))
-        memories |= await tracker.recalled(tracker.store.recall(tracker.cluster, recorded.by_number))
+        ended = await tracker.recalled(tracker.store.recall_ended(tracker.cluster, since, until))
+        named = await tracker.recalled(tracker.store.recall(tracker.cluster, recorded.by_number))
+        # Some jobs, such as one cancelled while it waited, may be known only to the store.
+        problem, memories = recorded.problem or ended.problem, ended.memories | named.memories
         reading = tracker.reading(await tracker.ready(), recorded)
         known = dict(tracker.recent) | live
 

@@ -4,18 +4,21 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from adapters.cluster.family import Family
 from adapters.cluster.sharing import Shared, Timed
 from adapters.cluster.table import Snapshot, let_go
 from adapters.cluster.tracker import MAX_IDS, Tracker
 from adapters.model.job import Job, JobRef, JobState
-from adapters.model.problem import Problem, ProblemError
+from adapters.model.problem import Problem, ProblemCode, ProblemError
 
 LOOK_UPS_A_PERIOD = 10
 """Past this many look-ups in one cache period, one listing serves them all for less."""
 BUSY_READS = 100
 """Past this many reads by id from one listing, the next is begun ahead of its expiry."""
+
+_STORE_DOWN = ProblemCode.STATE_UNAVAILABLE
 
 Found = tuple[Family, Job | None] | Problem
 """The family, and the row that the id names if there is one."""
@@ -29,6 +32,8 @@ class Reader:
         self.generation = 0
         """Goes up with each mutation."""
         self.patched = asyncio.Event()
+        self.departed: set[str] | None = None
+        """While there is a watcher: the numbers that have left the lists since it last looked."""
         self._settings = tracker.settings
         self._listing = Shared(self._list, tracker.tasks, tracker.retry_seconds)
         self._touched: dict[str, float] = {}
@@ -63,6 +68,7 @@ class Reader:
         """Forgets which jobs have changed, by trusting nothing read so far: one listing is then the cheaper way."""
         self._listing = Shared(self._list, self.tracker.tasks, self.tracker.retry_seconds)
         self._trusted_from = time.time()
+        self._note_departed(self._patches)
         self._touched, self._patches, self._snapshot = {}, {}, None
 
     def add_submitted(self, family: Family) -> None:
@@ -79,7 +85,12 @@ class Reader:
         if len(self._patches) > 2 * MAX_IDS:
             self._start_over()
 
+    def _note_departed(self, numbers: Iterable[str]) -> None:
+        if self.departed is not None:
+            self.departed.update(numbers)
+
     async def _list(self, not_before: float) -> Timed[Snapshot]:
+        listed = self.tracker.listed
         families, rows = await self.tracker.list_all(max(not_before, self._trusted_from))
         snapshot = Snapshot(families, rows.observed_at, rows.problem)
         if earlier := self._snapshot:
@@ -88,6 +99,7 @@ class Reader:
         began, self._reads_by_id = rows.started_at, 0
         # A job that another replica submitted may have come and gone. Looking it up lets subscribers hear of it.
         self._touched = {number: at for number, at in self._touched.items() if at >= began or number not in families}
+        self._note_departed(number for number in chain(listed, self._patches) if number not in families)
         self._patches = {number: each for number, each in self._patches.items() if each.as_of >= began}
         self._snapshot = None
         return Timed(snapshot, began, rows.observed_at)
@@ -118,7 +130,8 @@ class Reader:
         """A mutation that came after the question is not worth a second wait."""
         if self._touched and self._touched_since <= asked_at:
             for problem in await self._look_up(self._refs_of(self._touched), with_accounting=False):
-                if isinstance(problem, Problem) and problem.retryable:
+                # A list has no need of a job that only the store could tell of.
+                if isinstance(problem, Problem) and problem.retryable and problem.code is not _STORE_DOWN:
                     raise ProblemError(problem)
         listing = self._listing.latest or listing
         if self._snapshot is None or self._snapshot.observed_at != listing.observed_at:

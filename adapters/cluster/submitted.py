@@ -61,7 +61,7 @@ async def add_submitted(cluster: Cluster, native_id: str, origin: Origin) -> Non
     family = _as_submitted(cluster, view.tracker.scheduler, native_id, origin)
     assert family.memory is not None
     view.reader.add_submitted(family)
-    await view.tracker.remember([family.memory])
+    await view.tracker.keeper.remember([family.memory])
     await cluster.touch([family.number], spare=view)
 
 

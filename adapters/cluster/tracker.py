@@ -13,6 +13,7 @@ from msgspec import structs
 from adapters.cluster.accounting import Accounting, Recorded
 from adapters.cluster.evidence import Evidence, Reading
 from adapters.cluster.family import Family, compacted
+from adapters.cluster.keeper import Keeper, Recalled
 from adapters.cluster.memory import Memory
 from adapters.cluster.rows import Rows
 from adapters.cluster.runner import Runner
@@ -43,13 +44,14 @@ class Tracker:
         self.settings = run.settings
         self.store = store
         self.tasks = tasks
+        self.keeper = Keeper(run.cluster, store, tasks)
         self.site = Shared.of(lambda: self.logged(scheduler.probe(run, account)), tasks, self.retry_seconds)
         self.listed: Mapping[str, Family] = {}
         """The families of the last listing."""
         self.recent: OrderedDict[str, Family] = OrderedDict()
         """Families that were looked up, or that finished and left the listing."""
         self.accounting_turns = accounting
-        self._queue: Batcher[JobRef, tuple[Rows, dict[str, Memory]]] = Batcher(self._read_queue, tasks, MAX_IDS)
+        self._queue: Batcher[JobRef, tuple[Rows, Recalled]] = Batcher(self._read_queue, tasks, MAX_IDS)
         self._accounting = Accounting(
             lambda refs: self.read_accounting(lambda: scheduler.find_finished(run, refs)), tasks, MAX_IDS
         )
@@ -89,30 +91,27 @@ class Tracker:
 
     # ------------------------------------------------------------ reading
 
-    async def _read_queue(self, refs: list[JobRef]) -> tuple[Rows, dict[str, Memory]]:
-        listing, memories = await asyncio.gather(
+    async def _read_queue(self, refs: list[JobRef]) -> tuple[Rows, Recalled]:
+        listing, recalled = await asyncio.gather(
             timed(self.logged(self.scheduler.find_jobs(self.run, refs))),
             self.recalled(self.store.recall(self.cluster, {ref.number for ref in refs})),
         )
-        return await Rows.of(self.cluster, listing), memories
+        return await Rows.of(self.cluster, listing), recalled
 
     async def read_accounting(self, read: Callable[[], Awaitable[Listing]]) -> Rows:
         async with self.accounting_turns:
             return await Rows.of(self.cluster, await timed(self.logged(read())))
 
-    async def recalled(self, recall: Awaitable[list[Memory]]) -> dict[str, Memory]:
-        """Reads go on without the store. A viewer's own view knows no job that the site hides from that viewer."""
-        try:
-            memories = await recall
-        except ProblemError as error:
-            log.warning("%s", error.problem.message)
-            return {}
-        is_own_only = self.settings.query_as == "viewer" and (await self.ready()).hides_other_jobs
-        return {
-            memory.number: memory
-            for memory in memories
-            if not is_own_only or all(row.owner == self.account for row in memory.rows)
-        }
+    async def recalled(self, recall: Awaitable[list[Memory]]) -> Recalled:
+        """A viewer's own view knows no job that the site hides from that viewer."""
+        found = await self.keeper.recall(recall)
+        if self.settings.query_as == "viewer" and (await self.ready()).hides_other_jobs:
+            found.memories = {
+                number: memory
+                for number, memory in found.memories.items()
+                if all(row.owner == self.account for row in memory.rows)
+            }
+        return found
 
     def reading(self, site: Site, rows: Rows) -> Reading:
         return Reading(
@@ -130,8 +129,8 @@ class Tracker:
         """Each number's family, read now; and the rows that unknown numbers are aliases of."""
         site = await self.ready()
         numbers = {ref.number: ref for ref in refs}
-        queue, memories = await self._queue.ask(numbers.values())
-        reading = self.reading(site, queue)
+        queue, recalled = await self._queue.ask(numbers.values())
+        reading, memories = self.reading(site, queue), recalled.memories
         cases = await computed(
             len(numbers),
             lambda: [
@@ -161,7 +160,7 @@ class Tracker:
                 problem = queue.problem
             elif number not in accounting.rows and (with_accounting or is_unknown):
                 problem = accounting.problem
-            found[number] = problem or family
+            found[number] = problem or (recalled.problem if is_unknown else None) or family
         self.keep(
             each for each in found.values() if isinstance(each, Family) and (each.rows or each.number not in aliases)
         )
@@ -175,14 +174,14 @@ class Tracker:
         )
         queue = await Rows.of(self.cluster, listing)
         reading = self.reading(site, queue)
-        memories = await self.recalled(self.store.recall_open(self.cluster))
+        memories = (await self.recalled(self.store.recall_open(self.cluster))).memories
         recent = dict(self.recent)
         families, doubtful, departed = await computed(
             len(queue.by_number) + len(self.listed), lambda: self._sort_out(queue, memories.keys(), recent)
         )
         unasked = [number for number in doubtful if number not in memories and self._may_be_remembered(number, queue)]
         if unasked:
-            memories |= await self.recalled(self.store.recall(self.cluster, unasked))
+            memories |= (await self.recalled(self.store.recall(self.cluster, unasked))).memories
 
         def examine() -> tuple[list[Evidence], list[JobRef]]:
             cases = [
@@ -252,7 +251,7 @@ class Tracker:
             return families, [memory for family in families.values() if (memory := self._updated_memory(family))]
 
         families, memories = await computed(sum(case.row_count for case in cases), weigh)
-        await self.remember(memories)
+        await self.keeper.remember(memories)
         return families
 
     def _updated_memory(self, family: Family) -> Memory | None:
@@ -270,13 +269,6 @@ class Tracker:
         if family.memory:
             return structs.replace(family.memory, rows=rows, observed_at=family.read_from)
         return Memory(number=family.number, since=time.time(), rows=rows, observed_at=family.read_from)
-
-    async def remember(self, memories: Sequence[Memory]) -> None:
-        if memories:
-            try:
-                await self.store.remember(self.cluster, memories)
-            except ProblemError as error:
-                log.warning("%s", error.problem.message)
 
 
 def _standing(rows: Iterable[Job]) -> set[object]:

@@ -117,7 +117,7 @@ class Watcher:
             if not self._inboxes:
                 if self._poller:
                     self._poller.cancel()
-                self._poller = self.baseline = self._last = None
+                self._poller = self.baseline = self._last = self._reader.departed = None
 
     async def _poll(self) -> None:
         reader = self._reader
@@ -140,7 +140,7 @@ class Watcher:
         except Exception:
             for inbox in self._inboxes:
                 inbox.fail(_BROKEN)
-            self._poller = self._last = None
+            self._poller = self._last = reader.departed = None
             raise
 
     def _publish(self, found: Round) -> None:
@@ -150,19 +150,19 @@ class Watcher:
 
     async def _next_round(self) -> Round:
         snapshot = await self._reader.polled(self.period)
-        before = self.baseline
+        before, departed, self._reader.departed = self.baseline, self._reader.departed or set(), set()
         changed: list[tuple[Family | None, Family]] = []
         if before is not None and before is not snapshot:
-            changed = await computed(len(snapshot.families) * 2, lambda: self._compare(before, snapshot))
+            changed = await computed(len(snapshot.families) * 2, lambda: self._compare(before, snapshot, departed))
         self.baseline = snapshot
         return Round(changed, snapshot.observed_at, snapshot.problem)
 
-    def _compare(self, before: Snapshot, after: Snapshot) -> list[tuple[Family | None, Family]]:
+    def _compare(self, before: Snapshot, after: Snapshot, departed: set[str]) -> list[tuple[Family | None, Family]]:
         old, new = before.families, after.families
         changed = [(was, now) for n, now in new.items() if (was := old.get(n)) is None or has_changed(was, now)]
-        # A listing that another client asked for may have seen these finish, and the next one dropped them.
-        for number in old.keys() - new.keys():
-            ended = self._reader.tracker.known(number)
-            if ended and has_changed(old[number], ended):
-                changed.append((old[number], ended))
+        # Another client's read may have seen these finish, or come and go, before a listing dropped them.
+        for number in old.keys() - new.keys() | {number for number in departed if number not in new}:
+            was, ended = old.get(number), self._reader.tracker.known(number)
+            if ended and (was is None or has_changed(was, ended)):
+                changed.append((was, ended))
         return changed

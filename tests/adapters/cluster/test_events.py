@@ -1,10 +1,12 @@
 import asyncio
+import time
 from contextlib import aclosing
 from unittest.mock import patch
 
 import pytest
 
 from adapters.cluster import watcher
+from adapters.cluster.reader import Reader
 from tests.stage import COLLEAGUE, DOWN, OWNER, STRANGER, job, staged
 
 
@@ -154,3 +156,33 @@ async def test_a_bad_id_is_an_error(stage):
     async with events(stage, 'ids: ["a:x"]') as stream:
         (last,) = [each async for each in stream]
     assert last["errors"][0]["extensions"]["field"] == "ids"
+
+
+@pytest.mark.parametrize("is_submitted_here", [True, False])
+async def test_a_job_that_came_and_went_between_two_polls_is_told_if_any_read_saw_it(stage, is_submitted_here):
+    may_poll, polled = asyncio.Event(), Reader.polled
+
+    async def held_up(reader, period):
+        await may_poll.wait()
+        may_poll.clear()
+        return await polled(reader, period)
+
+    with patch.object(Reader, "polled", held_up):
+        async with events(stage, 'filter: {clusters: ["a"]}') as stream:
+            may_poll.set()
+            assert await take(stream) == ["SYNCED"]
+            ended = job(101, "SUCCEEDED", submitted_at=time.time(), finished_at=time.time())
+            if is_submitted_here:
+                await stage.submit()
+                stage.scene.accounting = [ended]
+            else:
+                stage.scene.queue = [ended]
+            await stage.listed()
+            stage.scene.queue = []
+            for _ in range(2):
+                assert await stage.listed() == {}
+            may_poll.set()
+            assert await take(stream) == ["CHANGED a:101 SUCCEEDED"]
+            stage.scene.queue = [job(102)]
+            may_poll.set()
+            assert await take(stream) == ["CHANGED a:102 QUEUED"]

@@ -119,3 +119,32 @@ async def test_a_subscriber_hears_of_a_job_that_came_and_went_on_another_replica
         event = (await anext(stream))["data"]["jobEvents"]
         await stream.aclose()
     assert event == {"kind": "CHANGED", "job": {"outcome": "SUCCEEDED"}}
+
+
+async def test_with_redis_down_a_job_that_only_it_knows_is_not_called_unknown(redis, tmp_path):
+    async with replicas(redis, tmp_path) as (one, other):
+        one.scene.queue = [job(1)]
+        await one.submit()
+        await other.ask("{ clusters { status { up } } }")
+        redis.stop()
+        found = await other.ask('{ lookupJobs(ids: ["a:1", "a:101"]) { job { state } problem { code retryable } } }')
+        assert found == [
+            {"job": {"state": "QUEUED"}, "problem": None},
+            {"job": None, "problem": {"code": "STATE_UNAVAILABLE", "retryable": True}},
+        ]
+        assert await other.listed() == {"1": "QUEUED"}
+        history = await other.ask("{ jobHistory(partial: true) { complete } }")
+        assert history == {"complete": False}
+
+
+async def test_what_was_learnt_while_redis_was_down_reaches_the_others_when_it_is_back(redis, tmp_path):
+    async with replicas(redis, tmp_path) as (one, other):
+        one.scene.queue = [job(1)]
+        one.scene.on_action = lambda action, targets: one.scene.queue.clear() or {}
+        redis.stop()
+        assert await one.act("cancel", 1) == ["ok"]
+        redis.start()
+        async with asyncio.timeout(30):
+            while not redis.client.exists("hpcql:touches:a"):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        assert await other.job(1) == {"state": "FINISHED", "outcome": "CANCELLED"}
