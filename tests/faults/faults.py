@@ -37,6 +37,12 @@ def _daemon(action, daemon, traffic):
         yield thawed_at if action == "freeze" else time.time()
 
 
+def _none(traffic):
+    """The same traffic with nothing broken, to measure the others against."""
+    yield
+    yield time.time()
+
+
 def _cut(traffic):
     for _ in range(4):
         for relay in traffic.world.relays.values():
@@ -95,6 +101,7 @@ FAULTS = {
     for each in (
         Fault("kill-in-submit", partial(_kill, tuple(SUBMIT_COMMANDS.values())), SCHEDULERS, 0.25),
         Fault("kill-in-refresh", partial(_kill, ("squeue",)), SCHEDULERS, 0.5),
+        Fault("none", _none, (), 1),
         Fault("cut", _cut, SCHEDULERS, 0),
         Fault("stall", _stall, _SLURM, 0),
         Fault("unreachable", _unreachable, _GRIDENGINE, 1),

@@ -12,6 +12,9 @@ from tests.adapters.transport.scenes import Relay
 from tests.faults.records import cancel_all, records
 
 SUBMIT_COMMANDS = {"slurm": "sbatch", "gridengine": "qsub"}
+# Debian puts a script before each Grid Engine command, which costs six times the CPU of the command itself. Under
+# traffic that fills the cores which both clusters share here, and each would seem to slow the other.
+BIN_DIRS = {"gridengine": "/usr/lib/gridengine", "slurm": "/usr/bin"}
 ANSWER = "status replayed job { id } problem { code message retryable }"
 SUBMIT = f"mutation($input: SubmitJobInput!) {{ submitJob(input: $input) {{ {ANSWER} }} }}"
 STANDING = f"query($key: String!) {{ submission(idempotencyKey: $key) {{ {ANSWER} }} }}"
@@ -31,7 +34,7 @@ class Wrapper:
 
     def __init__(self, path):
         self.path = path
-        self.real = shutil.which(path.name)
+        self.real = shutil.which(path.name, path=":".join(BIN_DIRS.values()))
         path.write_text(_WRAPPER.format(real=self.real))
         path.chmod(0o755)
 
@@ -89,6 +92,7 @@ class Rig:
         return {
             "scheduler": scheduler,
             "ssh": {**self.testbed.ssh(), "port": relay.port, "known_hosts": known_hosts},
+            "bin_dir": BIN_DIRS[scheduler],
             "commands": {each.path.name: each.path for each in wrappers},
             "receipts_dir": self.folder / "receipts",
             **settings,

@@ -91,6 +91,8 @@ def _episode(world, traffic, fault, jobs, seconds):
             episode.recovered = wait_for(lambda: _recovered_at(traffic, episode.ended), PATIENCE_SECONDS)
     episode.usage = [replica.usage() for replica in world.replicas]
     episode.over = time.time()
+    # Or the next fault would strike requests that count towards this one.
+    traffic.wait_for_requests_under_way()
     return episode
 
 

@@ -62,6 +62,7 @@ class Traffic:
         """By replica and cluster, the latest of each job that its present subscription has told."""
         self._waiting = {name: PriorityQueue() for name in SCHEDULERS}
         self._serial = count()
+        self._under_way = set()
         self._is_over = threading.Event()
         self._pool = ThreadPoolExecutor(100)
         self._workers = []
@@ -134,11 +135,19 @@ class Traffic:
         if jobs:
             self.accepted[order["cluster"]].setdefault(key, answer["job"]["id"])
 
+    def wait_for_requests_under_way(self):
+        for answered in self._under_way.copy():
+            answered.wait()
+
     def _post(self, replica, query, variables):
+        self._under_way.add(answered := threading.Event())
         try:
             response = self.world.replicas[replica].gateway.post(query, variables)
         except _BROKEN:
             return None, NO_ANSWER
+        finally:
+            self._under_way.remove(answered)
+            answered.set()
         if "errors" in response:
             return None, response["errors"][0]["extensions"]["code"]
         return next(iter(response["data"].values())), None
