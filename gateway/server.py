@@ -11,6 +11,7 @@ import uvicorn
 import uvloop
 
 from adapters.cluster.fleet import Fleet
+from adapters.cluster.sharing import Tasks
 from adapters.cluster.store import Store, open_store
 from adapters.model.problem import ProblemError
 from gateway.addresses import is_loopback
@@ -27,7 +28,7 @@ from gateway.metrics import Metrics
 from gateway.quotas import RequestRate, Slots
 from gateway.settings import Settings
 from gateway.settings.tables import SQLITE, ServerSettings
-from gateway.tuning import tune
+from gateway.tuning import keep_trim, tune
 from schema.service import Service
 
 log = logging.getLogger(__name__)
@@ -113,10 +114,12 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._backend, self._fleet, self._on_ready = backend, fleet, on_ready
+        self._upkeep = Tasks()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await self._fleet.start()
-        self._key_refresh = asyncio.create_task(self._backend.authenticator.keep_keys_fresh())
+        self._upkeep.start(self._backend.authenticator.keep_keys_fresh())
+        self._upkeep.start(keep_trim())
         await super().startup(sockets)
         self._on_ready()
 
@@ -124,7 +127,7 @@ class Server(uvicorn.Server):
         log.info("Stopping, once the requests in flight have been answered.")
         asyncio.get_running_loop().call_later(self.config.timeout_lame_duck, self._backend.stopping.set)
         await super().shutdown(sockets)
-        self._key_refresh.cancel()
+        await self._upkeep.cancel()
         closing = asyncio.create_task(self._fleet.close())
         while not closing.done() and not self.force_exit:
             await asyncio.wait([closing], timeout=0.1)

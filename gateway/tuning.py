@@ -1,11 +1,13 @@
 """Sets the interpreter up for many small requests beside a few big parses."""
 
+import asyncio
 import ctypes
 import gc
 import platform
 import resource
 import sys
 from contextlib import suppress
+from functools import cache
 
 # The event loop gives up the GIL at each system call, several times a request. While a thread parses a listing,
 # it waits one whole interval each time to get it back, and Python's own is 5 ms.
@@ -17,6 +19,7 @@ MAX_OPEN_FILES = 65_536
 # glibc gives threads heaps of their own, up to eight a core, and each keeps the most that it ever held. Listings are
 # parsed by whichever thread is free, so every heap would grow to the size of one. The GIL lets one thread run anyway.
 M_ARENA_MAX = -8
+TRIM_SECONDS = 10
 
 
 def hurry_start() -> None:
@@ -24,11 +27,23 @@ def hurry_start() -> None:
     gc.disable()
 
 
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+async def keep_trim() -> None:
+    """glibc gives back only the top of its heap unasked, so each burst would leave the process larger for good."""
+    while glibc := _glibc():
+        await asyncio.sleep(TRIM_SECONDS)
+        await asyncio.to_thread(glibc.malloc_trim, 0)
+
+
 def tune() -> None:
     """Call it once the schema is built: all that exists by then is left out of every later collection."""
     sys.setswitchinterval(SWITCH_SECONDS)
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    if glibc := _glibc():
+        glibc.mallopt(M_ARENA_MAX, 1)
     gc.freeze()
     gc.set_threshold(*COLLECTION_THRESHOLDS)
     gc.enable()

@@ -53,7 +53,8 @@ class Service:
         if checked := self._documents.checked.get((operation, text)):
             return PlannedExecutor(**checked, context_value=context, prepared=operation)
         executor = self._new_executor(operation, variables, context)
-        self._documents.keep_checked(operation, text, {name: getattr(executor, name) for name in _SAME_EACH_TIME})
+        if self._documents.is_repeated(operation, text):
+            self._documents.keep_checked(operation, text, {name: getattr(executor, name) for name in _SAME_EACH_TIME})
         return executor
 
     def _new_executor(self, operation: Operation, variables: Variables, context: Context) -> PlannedExecutor:

@@ -11,6 +11,7 @@ from adapters.cluster.settings import CustomFieldSettings
 from adapters.model.job import Job
 from adapters.model.native import NativeSpec, loose
 from adapters.schedulers.registry import SCHEDULERS
+from adapters.schedulers.units import parse_duration, parse_size
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +20,14 @@ Value = str | int | float | bool
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "n", "off", "0"), False
 )
-_BYTES = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgtp]?)(?:i?b(?:ytes?)?)?", re.IGNORECASE)
-_CLOCK = re.compile(r"(?:(\d+)[-:](?=\d+:\d+:))?(?:(\d+):)?(\d+):(\d+)(?:\.\d+)?")
 _AMOUNT = re.compile(
     r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond(?:s|\(s\))?)?)?|(m)(?:in(?:utes?)?)?|(h)(?:ours?)?|(d)(?:ays?)?)?"
 )
 _UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _within(number: float, bits: int) -> int:
-    if abs(number) >= 2**bits:
+def _within(number: float | None, bits: int) -> int:
+    if number is None or abs(number) >= 2**bits:
         raise ValueError
     return int(number)
 
@@ -39,18 +38,9 @@ def _float(text: str) -> float:
     return number
 
 
-def _bytes(text: str) -> int:
-    if not (match := _BYTES.fullmatch(text)):
-        raise ValueError
-    return _within(float(match[1]) * 1024 ** " kmgtp".index(match[2].lower() or " "), 53)
-
-
 def _seconds(text: str) -> int:
-    if match := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-        return _within(((days * 24 + hours) * 60 + minutes) * 60 + seconds, 53)
     if not (match := _AMOUNT.fullmatch(text.lower())):
-        raise ValueError
+        return _within(parse_duration(text), 53)
     return _within(float(match[1]) * _UNIT_SECONDS[next(filter(None, match.groups()[1:]), None)], 53)
 
 
@@ -59,17 +49,14 @@ def _time(text: str, spec: NativeSpec) -> float:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = None
-    seconds = moment.timestamp() if moment and moment.tzinfo else spec.parse_time(text)
-    if seconds is None:
-        raise ValueError
-    return _within(seconds, 37)
+    return _within(moment.timestamp() if moment and moment.tzinfo else spec.parse_time(text), 37)
 
 
 _CONVERTERS: dict[str, Callable[[str], Value]] = {
     "Int": lambda text: _within(int(text), 31),
     "Float": _float,
     "Boolean": lambda text: _BOOLEANS[text.lower()],
-    "Bytes": _bytes,
+    "Bytes": lambda text: _within(parse_size(text), 53),
     "Seconds": _seconds,
 }
 

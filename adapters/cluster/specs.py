@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from msgspec import structs
+from pydantic.alias_generators import to_camel
 
 from adapters.model.problem import bad_input, over_limit, unsupported
 from adapters.model.spec import JobChanges, JobSpec
@@ -30,10 +31,6 @@ _LINES = ("name", "queue", "account", "qos", "reservation", "gpu_type", "work_di
 _COUNTS = ("time_limit_seconds", "node_count", "cpus_per_node", "tasks_per_node", "memory_per_node_bytes")
 _NOT_OPTIONS = ("script", "work_dir_is_default")
 COMMON_OPTIONS = ("cluster", "script", "idempotencyKey", "tags")
-
-
-def _camel(name: str) -> str:
-    return re.sub(r"_(\w)", lambda match: match[1].upper(), name)
 
 
 def check_line(text: str, field: str, most: int = MAX_LINE_CHARACTERS) -> None:
@@ -88,9 +85,9 @@ def checked(spec: JobSpec, most_script_bytes: int) -> JobSpec:
     """The spec with its script as a Unix file, and with what only repeats a default left out."""
     for name in _LINES:
         if (text := getattr(spec, name)) is not None:
-            check_line(text, f"input.{_camel(name)}")
+            check_line(text, f"input.{to_camel(name)}")
     for name in _COUNTS:
-        _check_positive(getattr(spec, name), f"input.{_camel(name)}")
+        _check_positive(getattr(spec, name), f"input.{to_camel(name)}")
     if spec.gpus_per_node is not None:
         _check_positive(spec.gpus_per_node, "input.gpusPerNode")
     elif spec.gpu_type is not None:
@@ -142,9 +139,9 @@ def check_supported(spec: JobSpec, options: Collection[str]) -> None:
         is_given = getattr(spec, name) not in (None, (), False) and not (
             name == "work_dir" and spec.work_dir_is_default
         )
-        if is_given and name not in _NOT_OPTIONS and _camel(name) not in options:
-            message = f"This cluster cannot honour `{_camel(name)}`. Leave it out, or use `nativeArguments`."
-            raise unsupported(message, f"input.{_camel(name)}")
+        if is_given and name not in _NOT_OPTIONS and to_camel(name) not in options:
+            message = f"This cluster cannot honour `{to_camel(name)}`. Leave it out, or use `nativeArguments`."
+            raise unsupported(message, f"input.{to_camel(name)}")
 
 
 def with_absolute_paths(spec: JobSpec, home: str) -> JobSpec:

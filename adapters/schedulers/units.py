@@ -9,7 +9,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 # Linux takes 128 KiB in one argument, and macOS 256 KiB in all of them with the environment.
 ARGUMENT_BYTES = 96 * KIB
 
-_SIZE = re.compile(r"(\d{1,24}(?:\.\d{0,12})?) ?(?:([kmgtpe])i?)?(b|bytes?|w)?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(r"(\d{1,24}(?:\.\d{0,24})?)\s*(?:([kmgtpe])i?)?(b|bytes?|w)?", re.IGNORECASE | re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,9})[-:](?=\d+:\d+:))?(?:(?:(\d{1,12}):)?(\d{1,12}):)?(\d{1,18})(?:\.\d*)?", re.ASCII)
 _BYTES_A_WORD = 8
 

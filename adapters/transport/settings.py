@@ -71,7 +71,7 @@ class SshSettings(Table):
     """For `act_as = "key"`: each account's private key, with `{user}` where the account's name goes."""
     connect_timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
     """How long one host has to answer and accept the login, before the next is tried."""
-    stall_seconds: Annotated[float, Field(ge=1, le=3600)] = 15
+    stall_seconds: Annotated[float, Field(ge=1, le=3600)] = 6
     """How long a connection may leave keep-alives unanswered before it is dropped."""
     max_channels: Annotated[int, Field(ge=1, le=100)] = 5
     """Commands at once on one connection. Keep it under half of sshd's MaxSessions."""

@@ -13,17 +13,17 @@ from gateway.settings.tables import SQLITE
 async def check_state(report: Report, url: str) -> None:
     with report.step("state", "opening the store") as step:
         file = url.removeprefix(SQLITE) if url.startswith(SQLITE) else None
-        if file == IN_MEMORY:
-            step.warn("It is kept in memory, so a restart forgets every idempotency key. Set state under [server].")
-        elif file is None or _is_ready(step, Path(file)):
+        if file is None or file == IN_MEMORY or _is_ready(step, Path(file)):
             store = open_store(url)
             try:
-                unconfirmed = await store.unconfirmed_submissions()
+                unconfirmed, weakness = await store.unconfirmed_submissions(), await store.weakness()
             finally:
                 await store.close()
             step.text = f"SQLite in {file}" if file else f"Redis at {urlsplit(url).netloc.rpartition('@')[2]}"
             if unconfirmed:
                 step.text += f", with {counted(len(unconfirmed), 'unconfirmed submission')}"
+            if weakness:
+                step.warn(weakness)
 
 
 def _is_ready(step: Finding, file: Path) -> bool:

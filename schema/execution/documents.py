@@ -52,6 +52,7 @@ class Documents:
         self._limits = limits
         self._kept: OrderedDict[tuple[str, str | None], Operation] = OrderedDict()
         self._characters = 0
+        self._seen: set[int] = set()
         self.checked: dict[tuple[Operation, str], dict[str, Any]] = {}
         """What came of checking an operation's variables. It holds nothing of a viewer or a cluster."""
 
@@ -69,6 +70,16 @@ class Documents:
             self._characters -= len(self._kept.popitem(last=False)[0][0])
             self.checked.clear()
         return operation
+
+    def is_repeated(self, operation: Operation, variables: str) -> bool:
+        """Whether these were sent lately. Those that come only once are not worth the memory."""
+        mark = hash((operation, variables))
+        if mark in self._seen:
+            return True
+        if len(self._seen) >= KEPT_VARIABLES:
+            self._seen.clear()
+        self._seen.add(mark)
+        return False
 
     def keep_checked(self, operation: Operation, variables: str, arguments: dict[str, Any]) -> None:
         if len(self.checked) >= KEPT_VARIABLES:

@@ -69,7 +69,27 @@ class Connection:
         await self.client.set(FORMAT_KEY, FORMAT_VERSION, nx=True)
         if (version := int(await self.client.get(FORMAT_KEY))) > FORMAT_VERSION:
             raise ProblemError(self._problem(f"has format version {version}, from a newer hpcql. Upgrade hpcql."))
-        self._is_checked = True
+        if not self._is_checked:
+            self._is_checked = True
+            if weakness := await self.weakness():
+                log.warning("%s", weakness)
+
+    async def weakness(self) -> str | None:
+        try:
+            said = await self.client.info("persistence") | await self.client.info("memory")
+        except ResponseError:  # An ACL or a hosted service may keep INFO to itself.
+            return None
+        remedies = []
+        if said.get("aof_enabled") == 0:
+            remedies.append("`appendonly yes`")
+        if said.get("maxmemory") and said.get("maxmemory_policy", "noeviction") != "noeviction":
+            remedies.append("`maxmemory-policy noeviction`")
+        if not remedies:
+            return None
+        risk = (
+            f"The state store at {self._where} can forget idempotency keys, and a retry could then make a second job."
+        )
+        return f"{risk} Give it {' and '.join(remedies)}."
 
     async def _wait_out(self) -> None:
         while self._outage:

@@ -29,6 +29,9 @@ class Store(Protocol):
     async def prune(self) -> None:
         """Drops expired submissions, and memories of jobs that ended more than MEMORY_LIFE_SECONDS ago."""
 
+    async def weakness(self) -> str | None:
+        """How the store, as it is set up, could forget a key, and the remedy."""
+
     # What follows joins replicas. None of it fails: without the store, each gateway goes on alone.
 
     async def touch(self, cluster: str, numbers: Collection[str]) -> None:

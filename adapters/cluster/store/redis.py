@@ -147,6 +147,9 @@ class RedisStore:
 
         await self._run(prune)
 
+    async def weakness(self) -> str | None:
+        return await self._run(self._connection.weakness)
+
     async def touch(self, cluster: str, numbers: Collection[str]) -> None:
         entry = {"by": self._replica, "numbers": " ".join(numbers)}
         with suppress(ProblemError):

@@ -169,6 +169,11 @@ class SqliteStore:
 
         await self._write(delete)
 
+    async def weakness(self) -> str | None:
+        if self._path == IN_MEMORY:
+            return "It is kept in memory, so a restart forgets every idempotency key. Set state under [server]."
+        return None
+
     async def touch(self, cluster: str, numbers: Collection[str]) -> None:
         """A file has no replicas to tell."""
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from pydantic.alias_generators import to_camel
+
 from adapters.model.native import NativeField, NativeSpec, ValueType
 from adapters.schedulers.lsf import values
 from adapters.schedulers.lsf.times import finish_time, past_time, planned_time
@@ -80,16 +82,11 @@ _PRIVATE = (
 _PUBLIC_KEYS = frozenset((*(key for key, _, _ in _PUBLIC), "EXIT_SIGNAL", "KILL_TIME", "REQUEUE_TIME", "REQUEUES"))
 
 
-def _camel_case(key: str) -> str:
-    first, *others = key.lower().split("_")
-    return first + "".join(word.capitalize() for word in others)
-
-
 NATIVE = NativeSpec(
     type_name="LsfJob",
     description="A job as LSF or OpenLava reports it, under the field names of `bjobs -o`.",
     fields=tuple(
-        NativeField(_camel_case(key), key, value_type, description, convert)
+        NativeField(to_camel(key.lower()), key, value_type, description, convert)
         for key, (value_type, convert), description in (*_PUBLIC, *_PRIVATE)
     ),
     is_public=_PUBLIC_KEYS.__contains__,

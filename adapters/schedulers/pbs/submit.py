@@ -72,8 +72,6 @@ def _chunks(spec: JobSpec, directives: Directives, options: PbsOptions) -> list[
 
 def _chunk_resources(spec: JobSpec, options: PbsOptions) -> dict[str, str]:
     cpus, tasks = spec.cpus_per_node, spec.tasks_per_node
-    if cpus and tasks and cpus % tasks:
-        raise bad_input("input.tasksPerNode", "tasksPerNode must divide cpusPerNode.")
     amounts = {
         "ncpus": cpus or tasks,
         "mpiprocs": tasks,

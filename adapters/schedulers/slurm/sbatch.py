@@ -69,14 +69,8 @@ def check_name(name: str | None, field: str) -> None:
 
 def _check(spec: JobSpec) -> None:
     check_name(spec.name, "input.name")
-    if spec.gpu_type is not None and spec.gpus_per_node is None:
-        raise bad_input("input.gpuType", "gpuType needs gpusPerNode, to say how many.")
     if spec.gpu_type is not None and not re.fullmatch(r"[\w.+-]+", spec.gpu_type):
         raise bad_input("input.gpuType", "A GPU type is one word, such as a100.")
-    if spec.cpus_per_node and spec.cpus_per_node % (spec.tasks_per_node or 1):
-        raise bad_input(
-            "input.tasksPerNode", "Each task gets as many CPUs: make cpusPerNode a multiple of tasksPerNode."
-        )
     for option in options(spec.native_arguments):
         if option.name in _REFUSED_ARGUMENTS:
             message = f"sbatch's --{option.name} cannot be used here. {_REFUSED_ARGUMENTS[option.name]}"

@@ -53,8 +53,6 @@ def _check(spec: JobSpec) -> None:
         if value is not None:
             raise unsupported(f"Torque itself has no {field}. {alternative}", f"input.{field}")
     _check_output(spec)
-    if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node % spec.tasks_per_node:
-        raise bad_input("input.tasksPerNode", "tasksPerNode must divide cpusPerNode.")
     if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node != spec.tasks_per_node:
         message = "Torque has one slot a CPU. Give cpusPerNode alone, and tell mpirun how many ranks go on a node."
         raise unsupported(message, "input.tasksPerNode")

@@ -132,6 +132,7 @@ async def test_a_script_as_people_save_it_arrives_clean(stage, saved):
         ({"timeLimitSeconds": 0}, "input.timeLimitSeconds"),
         ({"memoryPerNodeBytes": 0}, "input.memoryPerNodeBytes"),
         ({"cpusPerNode": 4, "tasksPerNode": 3}, "input.tasksPerNode"),
+        ({"gpuType": "a100"}, "input.gpuType"),
         ({"array": {"start": 5, "end": 1}}, "input.array.end"),
         ({"environment": [{"name": "A B", "value": ""}]}, "input.environment"),
         ({"email": {"to": ["-oops"]}}, "input.email.to"),

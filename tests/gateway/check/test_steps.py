@@ -13,6 +13,7 @@ from gateway.cli import app
 from gateway.errors import StartupError
 from tests.controller import closed_port, private_controller
 from tests.gateway.check.checking import check, finish, start
+from tests.redis_server import redis_server
 from tests.serving import wait_for
 
 ACCESS = ["name", "connection", "host key", "login", "shell"]
@@ -185,3 +186,19 @@ async def test_the_state_store_is_tried_and_its_password_is_not_shown(tmp_path, 
             await check_state(report, url)
     assert [each.verdict for each in report.section] == [Verdict.OK, *[Verdict.FAILED] * 3, Verdict.WARNING]
     assert "hunter2" not in capsys.readouterr().out
+
+
+async def test_a_redis_that_could_forget_a_key_is_a_warning_with_the_remedy(tmp_path, caplog):
+    report = Report()
+    with redis_server(tmp_path) as redis:
+        await check_state(report, redis.url)
+        redis.client.config_set("maxmemory-policy", "allkeys-lru")
+        await check_state(report, redis.url)
+        redis.client.config_set("maxmemory", "1gb")
+        redis.client.config_set("appendonly", "no")
+        await check_state(report, redis.url)
+        redis.client.execute_command("ACL", "SETUSER", "default", "-info")
+        await check_state(report, redis.url)
+    assert [each.verdict for each in report.section] == [Verdict.OK, Verdict.OK, Verdict.WARNING, Verdict.OK]
+    assert report.section[2].text.endswith("Give it `appendonly yes` and `maxmemory-policy noeviction`.")
+    assert caplog.messages == [report.section[2].text]

@@ -109,7 +109,6 @@ def test_only_the_directives_before_the_first_command_are_kept_and_values_stay_o
         (ADAPTERS, "", {"qos": "high"}, UNSUPPORTED, "qos"),
         (ADAPTERS, "", {"gpu_type": "a100"}, UNSUPPORTED, "gpuType"),
         (ADAPTERS, "", {"stdout_path": "/résultat"}, BAD_INPUT, "stdoutPath"),
-        (ADAPTERS, "", {"cpus_per_node": 3, "tasks_per_node": 2}, BAD_INPUT, "tasksPerNode"),
         (ADAPTERS, "", {"email": EmailSpec(("a,b@example.org",))}, BAD_INPUT, "email.to"),
         (ADAPTERS, "", {"start_after": 1e11}, BAD_INPUT, "startAfter"),
         (ADAPTERS, "#PBS -h", {"hold": False}, UNSUPPORTED, "hold"),

@@ -61,9 +61,7 @@ async def test_the_output_path_is_promised_only_where_it_is_certain(directive, s
     ("options", "field"),
     [
         ({"name": "é" * 513}, "input.name"),
-        ({"gpu_type": "a100"}, "input.gpuType"),
         ({"gpu_type": "a100,x", "gpus_per_node": 1}, "input.gpuType"),
-        ({"cpus_per_node": 3, "tasks_per_node": 2}, "input.tasksPerNode"),
         ({"native_arguments": ("-W",)}, "input.nativeArguments"),
         ({"native_arguments": ("--wra=true",)}, "input.nativeArguments"),
         ({"native_arguments": ("--nice=1", "other.sh")}, "input.nativeArguments"),
