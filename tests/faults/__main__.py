@@ -14,7 +14,8 @@ from tests.faults.faults import FAULTS
 from tests.faults.run import Plan, play
 from tests.testbed import Testbed
 
-MOST_SECONDS = 900
+MOST_TIMEOUTS = 120
+"""A round is given up after this many times `timeout_seconds`."""
 COLUMNS = (
     *("Fault", "Lasted, s", "Recovery, s", "Slowest request, s", "Median failure, s"),
     *("Other cluster's slowest, s", ", ".join(verdicts.USAGE)),
@@ -26,15 +27,19 @@ def main():
     parser.add_argument("--store", choices=("redis", "sqlite"), default=Plan.store, help="two replicas, or one gateway")
     parser.add_argument("--jobs", type=int, default=Plan.jobs, help="how many keys are submitted")
     parser.add_argument("--fault", choices=FAULTS, action="append", help="only this one; may be repeated")
+    parser.add_argument("--rounds", type=int, default=1, help="how often all but the kills are played")
+    parser.add_argument("--timeout-seconds", type=float, default=Plan.timeout_seconds, help="the clusters' setting")
     options = parser.parse_args()
-    plan = Plan(tuple(name for name in FAULTS if name in (options.fault or FAULTS)), options.jobs, options.store)
+    chosen = [name for name in FAULTS if name in (options.fault or FAULTS)]
+    again = [name for name in chosen if not name.startswith("kill")] * (options.rounds - 1)
+    plan = Plan((*chosen, *again), options.jobs, options.store, options.timeout_seconds)
     if plan.jobs < 16 * len(plan.faults):
         parser.error(f"--jobs must be at least {16 * len(plan.faults)}, so that each fault meets some")
     if problem := Testbed().problem():
         parser.error(f"{problem}. As root: tests/testbed/testbed up")
     for number in (signal.SIGALRM, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    signal.alarm(MOST_SECONDS)
+    signal.alarm(round(MOST_TIMEOUTS * plan.timeout_seconds) * max(options.rounds, 1))
     began = time.time()
     # `serving` prints the end of each gateway's log.
     with redirect_stderr(io.StringIO()):
@@ -54,8 +59,6 @@ def print_figures(run):
     jobless = [key for key in traffic.open_keys if not verdicts.jobs_of(run, key)]
     accepted = len(traffic.orders) - len(traffic.open_keys)
     print(f"Keys: {len(traffic.orders)} sent, {accepted} accepted, {len(jobless)} left open with no job.")
-    if run.plan.store == "redis":
-        print(f"Jobs that the lasting replica's subscribers never heard of: {len(verdicts.unheard(run))}.")
     print()
     rows = [COLUMNS, ["---"] * len(COLUMNS), *(_row(run, each) for each in run.episodes)]
     print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")

@@ -14,7 +14,7 @@ class Bounds:
     recovery_seconds: float = 10
     lateness_seconds: float = 1
     """Past a request's deadline, for the client's and the gateway's wait for a processor."""
-    growth: tuple[int, int, int] = (25, 8, 8)
+    growth: tuple[int, int, int] = (15, 8, 8)
     """Of USAGE, from the most in the run's first half to its end."""
     dead_median_seconds: float = 1
     bystander_seconds: float = 3
@@ -96,27 +96,18 @@ def falsely_finished(run):
 
 
 def out_of_date(run):
-    """At the end. A subscriber by filter may never hear of a job that came and went between two of its polls."""
+    """At the end. A subscriber whose gateway was killed need not hear of a job that had finished when it came back."""
     records = _by_id(run)
     for (replica, cluster), answers in run.last_answers.items():
         heard = run.traffic.heard[replica, cluster]
+        was_killed = len(run.traffic.world.replicas[replica].gateways) > 1
         for job_id in run.traffic.accepted[cluster].values():
             record = records.get(job_id)
             truth = record and (record.outcome or "HELD")
             for who, job in (("look-up", answers.get(job_id)), ("subscriber", heard.get(job_id))):
-                is_excused = who == "subscriber" and job is None and truth != "HELD"
+                is_excused = who == "subscriber" and was_killed and job is None and truth != "HELD"
                 if not is_excused and (job and (job["outcome"] or job["state"])) != truth:
                     yield f"replica {replica}'s {who} left {job_id} as {job}, but it is {truth}"
-
-
-def unheard(run):
-    """Jobs that a subscriber who was there throughout was never told of."""
-    return [
-        job_id
-        for (replica, cluster), heard in run.traffic.heard.items()
-        for job_id in run.traffic.accepted[cluster].values()
-        if job_id not in heard and len(run.traffic.world.replicas[replica].gateways) == 1
-    ]
 
 
 def internal_errors(run):
