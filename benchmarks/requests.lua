@@ -1,5 +1,5 @@
 -- For wrk: posts each line of a file in turn, and counts the replies that are not whole answers.
-local requests, sent, answered, threads = {}, 0, false, {}
+local requests, sent, threads = {}, 0, {}
 wrong = 0
 
 function setup(thread)
@@ -13,18 +13,12 @@ function init(arguments)
   end
 end
 
--- Each client's first request waits until all have connected.
-function delay()
-  return answered and 0 or 100
-end
-
 function request()
   sent = sent + 1
   return requests[sent % #requests + 1]
 end
 
 function response(status, _, body)
-  answered = true
   if status ~= 200 or body:find('"errors"', 1, true) or not body:find('"priorityLong"', 1, true) then
     wrong = wrong + 1
   end

@@ -7,6 +7,7 @@ from gateway.addresses import authority
 from gateway.errors import StartupError
 
 BACKLOG = 4096
+ACCEPTS_A_TURN = 32
 
 _REMEDIES = {
     errno.EADDRINUSE: "the port is in use. Stop the program that has it, or choose another with --port",
@@ -30,6 +31,11 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, f"{error.strerror}. Check --host and --port")
         raise StartupError(f"Cannot listen on {authority(host, port)}: {remedy}.") from None
+
+
+def copies(listener: socket.socket) -> list[socket.socket]:
+    """libuv accepts one connection from each socket in a turn of its loop, and under load a turn is long."""
+    return [listener, *(listener.dup() for _ in range(ACCEPTS_A_TURN - 1))]
 
 
 def endpoint_url(listener: socket.socket) -> str:

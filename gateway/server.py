@@ -23,7 +23,7 @@ from gateway.connections.watched import within
 from gateway.connections.websocket import SocketConnection
 from gateway.endpoint.exchange import Backend
 from gateway.errors import StartupError
-from gateway.listener import BACKLOG, endpoint_url
+from gateway.listener import BACKLOG, copies, endpoint_url
 from gateway.metrics import Metrics
 from gateway.quotas import RequestRate, Slots
 from gateway.settings import Settings
@@ -44,7 +44,7 @@ def run_gateway(settings: Settings, listener: socket.socket, token: StartupToken
 async def _run(settings: Settings, listener: socket.socket, token: StartupToken | None) -> None:
     backend, fleet = assemble(settings, token)
     tune()
-    await Server(backend, fleet, lambda: _announce(settings, listener, token)).serve([listener])
+    await Server(backend, fleet, lambda: _announce(settings, listener, token)).serve(copies(listener))
 
 
 def assemble(settings: Settings, token: StartupToken | None) -> tuple[Backend, Fleet]:

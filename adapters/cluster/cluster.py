@@ -164,7 +164,8 @@ class Cluster:
     async def view_as(self, account: str) -> View:
         """The view that shows this account's jobs."""
         if self._scheduler is None:
-            self._scheduler = (await self._detection.get(IDLE_VIEW_SECONDS)).value
+            async with deadline(self.deadline_seconds, "Finding the scheduler"):
+                self._scheduler = (await self._detection.get(IDLE_VIEW_SECONDS)).value
         account = self.login_account if self.settings.query_as == "login" else account
         if account not in self._views:
             scheduler = self._scheduler(self.settings.options(self._scheduler.kind))
@@ -210,15 +211,18 @@ class Cluster:
         field: str = "id",
     ) -> list[Job | Problem | None]:
         """None where there is no such job, or the viewer may not see it."""
-        async with deadline(self.deadline_seconds, "Looking up jobs"):
-            view = await self.view_of(viewer)
-            parsed = [self.parse_id(view.tracker.scheduler, native_id, field) for native_id in native_ids]
-            refs = [ref for ref in parsed if isinstance(ref, JobRef)]
-            try:
-                reader = view.reader
-                found = await (reader.find_now(refs) if fresh else reader.find(refs, max_age, with_tasks=with_tasks))
-            except ProblemError as error:
-                found = [error.problem] * len(refs)
+        began, view = time.monotonic(), await self.view_of(viewer)
+        parsed = [self.parse_id(view.tracker.scheduler, native_id, field) for native_id in native_ids]
+        refs, reader = [ref for ref in parsed if isinstance(ref, JobRef)], view.reader
+        # Setting the deadline's timer is a tenth of a read from the cache.
+        found = None if fresh else reader.find_cached(refs, max_age, with_tasks=with_tasks)
+        if found is None:
+            async with deadline(self.deadline_seconds, "Looking up jobs", began):
+                try:
+                    work = reader.find_now(refs) if fresh else reader.find(refs, max_age, with_tasks=with_tasks)
+                    found = await work
+                except ProblemError as error:
+                    found = [error.problem] * len(refs)
         sight, answers = self.sight(viewer), iter(found)
         results = (ref if isinstance(ref, Problem) else next(answers) for ref in parsed)
         return [each if isinstance(each, Problem) else sight.view(each[1]) for each in results]

@@ -142,15 +142,29 @@ class Reader:
         known = ((number, self.tracker.known(number)) for number in numbers)
         return [self.tracker.ref_of(each.rows[0]) if each and each.rows else JobRef(n, n) for n, each in known]
 
+    def find_cached(self, refs: Sequence[JobRef], max_age: float | None, *, with_tasks: bool) -> list[Found] | None:
+        """What `find` would answer, if it would need no command."""
+        age, found = self.accepted_age(max_age), []
+        for ref in refs:
+            if (each := self._cached(ref, age, with_tasks)) is None:
+                return None
+            found.append(each)
+        self.hits += len(refs)
+        self._note_read_by_id(age)
+        return found
+
+    def _note_read_by_id(self, age: float) -> None:
+        self._reads_by_id += 1
+        if self._reads_by_id > BUSY_READS and age == self.accepted_age(None) and self._listing.within(age):
+            self._listing.refresh_ahead(age)
+
     async def find(
         self, refs: Sequence[JobRef], max_age: float | None = None, *, with_tasks: bool = False
     ) -> list[Found]:
         """`with_tasks` has arrays come with the finished tasks that only accounting knows."""
         age = self.accepted_age(max_age)
         found = [self._cached(ref, age, with_tasks) for ref in refs]
-        self._reads_by_id += 1
-        if self._reads_by_id > BUSY_READS and age == self.accepted_age(None) and self._listing.within(age):
-            self._listing.refresh_ahead(age)
+        self._note_read_by_id(age)
         is_busy = len(self._look_ups) == LOOK_UPS_A_PERIOD and time.time() - self._look_ups[0] < age
         if is_busy and None in found and not self._listing.within(age):
             await self.snapshot(age)

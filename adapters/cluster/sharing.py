@@ -71,9 +71,10 @@ async def computed(rows: int, work: Callable[[], T]) -> T:
 
 
 @asynccontextmanager
-async def deadline(seconds: float, what: str) -> AsyncIterator[None]:
+async def deadline(seconds: float, what: str, began: float | None = None) -> AsyncIterator[None]:
+    """`began` is a `time.monotonic()` to count from."""
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(seconds if began is None else began + seconds - time.monotonic()):
             yield
     except TimeoutError:
         message = f"{what} took more than {seconds:g} s. Try again, or raise timeout_seconds."

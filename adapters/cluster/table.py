@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from adapters.cluster.arrays import size
 from adapters.cluster.family import Family
 from adapters.cluster.filters import Filter, SearchIndex
 from adapters.cluster.ordering import Order
-from adapters.cluster.sharing import computed
+from adapters.cluster.sharing import THREAD_FROM_ROWS, computed
 from adapters.cluster.sight import Sight, public
 from adapters.model.job import Job, JobState
 from adapters.model.problem import Problem
@@ -62,6 +63,7 @@ class Table:
         self._sorted: dict[Order, list[Job]] = {}
         self._asked: dict[Index | Order, None] = {}
         self._ready: set[Index | Order] = set()
+        self._building: dict[Index | Order, asyncio.Task[None]] = {}
         self._selections: OrderedDict[tuple[Filter, Order, bool], Selection] = OrderedDict()
         self._selected_rows = 0
         self._turn = asyncio.Lock()
@@ -96,7 +98,7 @@ class Table:
     async def prepare_like(self, earlier: "Table") -> None:
         """Builds what was asked of `earlier`, so that those who go on asking need not wait for it."""
         for index in list(earlier._asked):
-            await computed(self._weight, partial(self._build, index))
+            await self._have(index)
 
     async def visible(self, sight: Sight, wanted: Filter, order: Order) -> list[Selection]:
         """What matches, judged only on what this viewer sees of each row."""
@@ -111,16 +113,30 @@ class Table:
     async def _select(self, wanted: Filter, order: Order, *, as_public: bool = False) -> Selection:
         key = wanted, order, as_public
         if key not in self._selections:
-            async with self._turn:
+            table = self._public if as_public else self
+            index = _index_for(wanted, order)
+            table._asked[index] = None
+            await table._have(index)
+            weight = self._weight if wanted.custom else self._weight // 5
+            async with self._turn if weight >= THREAD_FROM_ROWS else nullcontext():
                 if key not in self._selections:
-                    table = self._public if as_public else self
-                    index = _index_for(wanted, order)
-                    table._asked[index] = None
-                    weight = self._weight if index not in table._ready or wanted.custom else self._weight // 5
-                    selection = await computed(weight, lambda: table._work_out(wanted, order, index))
-                    self._keep(key, selection)
+                    self._keep(key, await computed(weight, lambda: table._work_out(wanted, order, index)))
         self._selections.move_to_end(key)
         return self._selections[key]
+
+    async def _have(self, index: Index | Order) -> None:
+        """All who wait go on together. A lock lets one through for each turn of the loop, which is slow under load."""
+        if index not in self._ready:
+            if index not in self._building:
+                self._building[index] = asyncio.create_task(self._build_in_turn(index))
+            await asyncio.shield(self._building[index])
+
+    async def _build_in_turn(self, index: Index | Order) -> None:
+        try:
+            async with self._turn:
+                await computed(self._weight, partial(self._build, index))
+        finally:
+            del self._building[index]
 
     def _build(self, index: Index | Order) -> None:
         if isinstance(index, Order):
@@ -131,8 +147,6 @@ class Table:
         self._ready.add(index)
 
     def _work_out(self, wanted: Filter, order: Order, index: Index | Order) -> Selection:
-        if index not in self._ready:
-            self._build(index)
         if wanted.search:
             found = self._search.find(wanted.search)
             rows = order.sort(replace(wanted, search=None).keep(found))

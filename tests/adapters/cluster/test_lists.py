@@ -1,9 +1,11 @@
 import asyncio
 import random
 import time
+from dataclasses import replace
 
 import pytest
 
+from adapters.cluster.reader import BUSY_READS
 from adapters.model.job import ReasonCode
 from adapters.schedulers.reasons import reason
 from tests.stage import BEGAN, DOWN, job, staged
@@ -195,3 +197,29 @@ async def test_a_job_that_is_changed_again_during_a_list_is_not_older_than_its_f
         await cluster.touch(["1"])
         stage.scene.gate.set()
         assert await listing == {"1": "QUEUED"}
+
+
+async def test_many_reads_by_id_have_the_next_listing_begun_before_this_one_expires(tmp_path):
+    async with staged(tmp_path, cache_seconds=600) as stage:
+        stage.scene.queue = [job(1)]
+        await stage.listed('filter: {clusters: ["a"]}')
+        cluster = stage.fleet.clusters["a"]
+        listing = (await cluster.view_as(cluster.login_account)).reader._listing
+        listing.latest = replace(listing.latest, started_at=listing.latest.started_at - 601)
+        for _ in range(BUSY_READS):
+            await stage.job(1)
+        assert not listing.is_loading
+        stage.scene.queue = [job(1, "RUNNING")]
+        assert (await stage.job(1))["state"] == "QUEUED"
+        assert listing.is_loading
+        await listing.refresh(0)
+        assert (await stage.job(1))["state"] == "RUNNING"
+        assert (stage.scene.calls["list"], stage.scene.calls["find"]) == (2, 0)
+
+
+async def test_a_look_up_that_hangs_is_a_time_out(stage):
+    await stage.job(1)
+    stage.fleet.clusters["a"].deadline_seconds = 0.05
+    stage.scene.gate.clear()
+    (error,) = (await stage.post('{ job(id: "a:1") { id } }'))["errors"]
+    assert error["extensions"]["code"] == "TIMEOUT"

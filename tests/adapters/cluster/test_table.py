@@ -1,10 +1,12 @@
+import asyncio
 import random
 from unittest.mock import Mock
 
 from adapters.cluster.filters import Filter
 from adapters.cluster.ordering import Order, OrderField
+from adapters.cluster.sharing import THREAD_FROM_ROWS
 from adapters.cluster.sight import Sight
-from adapters.cluster.table import Table
+from adapters.cluster.table import FREED_A_TURN, Table, let_go
 from tests.stage import job
 
 ADMIN = Sight(None, sees_others=True, is_admin=True, writes=False)
@@ -38,3 +40,24 @@ async def test_a_new_table_is_prepared_only_while_the_last_was_asked():
     await second.prepare_like(first)
     await third.prepare_like(second)
     assert [load.call_count for load in loads] == [1, 1, 0]
+
+
+async def test_all_who_wait_for_an_index_share_one_build_though_the_first_gives_up():
+    rows = [job(number, cluster="a", cpus=number) for number in range(1, 4)]
+    load, order = Mock(return_value=rows), Order(OrderField.CPUS, True)
+    table = Table(load, THREAD_FROM_ROWS)
+    first, *others = (asyncio.create_task(table.visible(ADMIN, Filter(queues=(f"{n}",)), order)) for n in range(50))
+    last = asyncio.create_task(table.visible(ADMIN, Filter(), order))
+    await asyncio.sleep(0)
+    first.cancel()
+    assert (await last)[0].rows == rows[::-1]
+    assert (all(each.done() for each in others), load.call_count) == (True, 1)
+
+
+async def test_a_replaced_snapshot_is_freed_a_part_at_a_time():
+    families, sizes = list(range(3 * FREED_A_TURN + 1)), set()
+    freeing = asyncio.create_task(let_go(families))
+    while not freeing.done():
+        await asyncio.sleep(0)
+        sizes.add(len(families))
+    assert sizes == {1 + parts * FREED_A_TURN for parts in range(4)}
