@@ -1,5 +1,6 @@
 """The faults. Each is a generator that yields once it has struck, and again with the moment at which it ended."""
 
+import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -68,12 +69,22 @@ def _unreachable(traffic):
     yield time.time()
 
 
-def _redis(traffic):
+def _stop_redis(traffic):
     try:
         traffic.world.redis.stop()
         yield
     finally:
         traffic.world.redis.start()
+    yield time.time()
+
+
+def _freeze_redis(traffic):
+    """What was sent to it meanwhile is carried out when it thaws, long after its sender gave up."""
+    try:
+        traffic.world.redis.process.send_signal(signal.SIGSTOP)
+        yield
+    finally:
+        traffic.world.redis.process.send_signal(signal.SIGCONT)
     yield time.time()
 
 
@@ -107,7 +118,8 @@ FAULTS = {
         Fault("unreachable", _unreachable, _GRIDENGINE, 1),
         Fault("stop-sshd", partial(_daemon, "stop", "sshd"), SCHEDULERS, 0.5),
         Fault("freeze-sshd", partial(_daemon, "freeze", "sshd"), SCHEDULERS, 1.5),
-        Fault("stop-redis", _redis, SCHEDULERS, 0.75),
+        Fault("stop-redis", _stop_redis, SCHEDULERS, 0.75),
+        Fault("freeze-redis", _freeze_redis, SCHEDULERS, 1),
         Fault("stop-slurmctld", partial(_daemon, "stop", "slurmctld"), _SLURM, 1.75),
         Fault("freeze-slurmctld", partial(_daemon, "freeze", "slurmctld"), _SLURM, 2),
         Fault("stop-slurmdbd", partial(_daemon, "stop", "slurmdbd"), _SLURM, 2),

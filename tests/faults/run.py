@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import product, takewhile
@@ -50,7 +51,7 @@ class Run:
 
 
 def play(testbed, plan, say=lambda text: None):
-    faults = [FAULTS[name] for name in plan.faults if name != "stop-redis" or plan.store == "redis"]
+    faults = [FAULTS[name] for name in plan.faults if not name.endswith("redis") or plan.store == "redis"]
     settings = {"timeout_seconds": plan.timeout_seconds, "cache_seconds": plan.cache_seconds}
     with world_on(testbed, plan.store, settings) as world:
         traffic = Traffic(world)
@@ -99,15 +100,16 @@ def _episode(world, traffic, fault, jobs, seconds):
 def _recovered_at(traffic, since):
     """When every reader had an answer newer than `since`, every subscriber was live, and each cluster took a job."""
     time.sleep(0.2)
-    calls = traffic.calls.copy()
+    calls, streams = traffic.calls.copy(), defaultdict(list)
+    for call in calls:
+        streams[call.cluster, call.replica, call.kind].append(call)
     earlier = {call.key for call in calls if call.status == "ACCEPTED" and call.ended < since}
     moments = []
     for cluster in SCHEDULERS:
         taken = (call for call in calls if call.cluster == cluster and call.status == "ACCEPTED")
         moments.append(next((call.ended for call in taken if call.key not in earlier), None))
         for replica, kind in product(range(len(traffic.world.replicas)), ("list", "look-up", "event")):
-            stream = [call for call in calls if (call.cluster, call.replica, call.kind) == (cluster, replica, kind)]
-            unbroken = list(takewhile(lambda call: not call.failure, reversed(stream)))[::-1]
+            unbroken = list(takewhile(lambda call: not call.failure, reversed(streams[cluster, replica, kind])))[::-1]
             if kind == "event":
                 moments.append(unbroken and max(unbroken[0].ended, since))
             else:

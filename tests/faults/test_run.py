@@ -50,3 +50,13 @@ def test_the_checks_notice_a_record_that_disagrees(run, check, forge):
     (job,) = next(jobs for jobs in records["slurm"].values() if jobs[0].outcome == "SUCCEEDED")
     records["slurm"][job.name] = forge(job)
     assert list(check(replace(run, records=records)))
+
+
+@pytest.mark.parametrize("at", range(len(verdicts.USAGE)))
+def test_the_growth_check_notices_a_gateway_that_keeps_growing(run, at):
+    def usage(turn):
+        return [tuple(100 + 100 * turn * (place == at) for place in range(len(verdicts.USAGE)))]
+
+    episodes = [replace(each, usage=usage(turn)) for turn, each in enumerate(run.episodes)]
+    (finding,) = verdicts.growth(replace(run, episodes=episodes), verdicts.Bounds())
+    assert finding.endswith(verdicts.USAGE[at])

@@ -1,6 +1,7 @@
 """Holds all that the gateways said against the schedulers' records. Each check yields what it finds wrong."""
 
 from dataclasses import dataclass
+from itertools import product
 from statistics import median
 
 from tests.faults.records import SCHEDULERS
@@ -14,8 +15,10 @@ class Bounds:
     recovery_seconds: float = 10
     lateness_seconds: float = 1
     """Past a request's deadline, for the client's and the gateway's wait for a processor."""
-    growth: tuple[int, int, int] = (15, 8, 8)
-    """Of USAGE, from the most in the run's first half to its end."""
+    growth: tuple[int, int, int] = (8, 8, 8)
+    """Of USAGE, from the most in the run's first half to the middle one of its last three."""
+    megabytes_a_key: float = 0.01
+    """Beside that, for each key of the second half: a gateway knows the last 20,000 jobs of each cluster."""
     dead_median_seconds: float = 1
     bystander_seconds: float = 3
 
@@ -34,10 +37,9 @@ def _accepted_at(run):
     return {job_id: call for call in reversed(calls) for job_id in call.jobs}
 
 
-def _is_in(run, name, call, margin=0):
+def _is_in(run, word, call):
     return any(
-        each.fault.name.startswith(name) and each.began - margin <= call.ended and call.began <= each.over + margin
-        for each in run.episodes
+        word in each.fault.name and each.began <= call.ended and call.began <= each.over for each in run.episodes
     )
 
 
@@ -58,6 +60,11 @@ def doubled(run):
 
 def lost(run):
     records, accepted = _by_id(run), _accepted_at(run)
+    # Without Redis, a replica learns of another's job from its next listing.
+    due_at = {
+        job_id: call.ended + 2 * run.plan.cache_seconds * _is_in(run, "redis", call)
+        for job_id, call in accepted.items()
+    }
     for key in run.traffic.open_keys:
         if jobs_of(run, key):
             yield f"{key} made {jobs_of(run, key)}, and was never answered ACCEPTED"
@@ -68,10 +75,8 @@ def lost(run):
             yield from (f"{job_id} was not found at {call.ended}" for job_id, job in call.jobs.items() if job is None)
         if call.kind == "list" and not call.failure:
             for job_id in accepted.keys() - call.jobs.keys():
-                taken, record = accepted[job_id], records.get(job_id)
-                # Without Redis, a replica learns of another's job from its next listing.
-                lag = run.plan.cache_seconds * 2 if _is_in(run, "stop-redis", taken) else 0
-                is_due = taken.cluster == call.cluster and taken.ended + lag < call.began
+                record = records.get(job_id)
+                is_due = accepted[job_id].cluster == call.cluster and due_at[job_id] < call.began
                 if is_due and record and (record.ended_at is None or record.ended_at > call.ended):
                     yield f"{job_id} was missing from replica {call.replica}'s list at {call.ended}"
 
@@ -137,11 +142,15 @@ def slow_recoveries(run, bounds):
 def growth(run, bounds):
     """Kills come first, so one process lives through all the rest."""
     episodes = [each for each in run.episodes if not each.fault.name.startswith("kill")]
-    for replica, last in enumerate(episodes[-1].usage if len(episodes) > 1 else ()):
-        for at, unit in enumerate(USAGE):
-            most = max(each.usage[replica][at] for each in episodes[: len(episodes) // 2])
-            if last[at] > most + bounds.growth[at]:
-                yield f"replica {replica} went from {most} to {last[at]} {unit}"
+    first, second = episodes[: len(episodes) // 2], episodes[len(episodes) // 2 :]
+    for_keys = {"MB": bounds.megabytes_a_key * run.plan.jobs / 2}
+    for replica, (at, unit) in product(range(len(first[0].usage) if first else 0), enumerate(USAGE)):
+        most, last = (
+            max(each.usage[replica][at] for each in first),
+            median(each.usage[replica][at] for each in second[-3:]),
+        )
+        if last > most + bounds.growth[at] + for_keys.get(unit, 0):
+            yield f"replica {replica} went from {most} to {last} {unit}"
 
 
 def requests_in(run, episode, clusters):
