@@ -18,6 +18,7 @@ from adapters.cluster import planning, receipts, submitted
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.memory import Origin, Submission, SubmitStatus
 from adapters.cluster.receipts import Receipt, Standing
+from adapters.cluster.searches import Searches
 from adapters.cluster.sharing import Tasks, deadline
 from adapters.cluster.store import Store
 from adapters.model.indices import Indices
@@ -35,7 +36,10 @@ SENDING_SECONDS = 5
 end before its job is looked for by its marker."""
 LOOK_AGAIN_SECONDS = 0.25
 
-_ASK_AGAIN = " There may be a job: send the same key again, or ask `submission`."
+_ASK_AGAIN = (
+    " There may be a job: send the same key again, or ask `submission`."
+    " If this lasts while the cluster is up, look for the job in its queue and history before you use a new key."
+)
 _STOPPING = Problem(ProblemCode.STATE_UNAVAILABLE, "The gateway is stopping. Send the same key again.")
 _VOID = Problem(ProblemCode.CLUSTER_UNREACHABLE, "The submission never reached the scheduler. Send it again.")
 _OPEN = Problem(ProblemCode.TIMEOUT, "The submit command has not answered yet.")
@@ -85,6 +89,7 @@ class Submissions:
         self._store = store
         self._tasks = Tasks(keeps_context=True)
         self._under_way: dict[tuple[str, str], asyncio.Task[Answer]] = {}
+        self._searches = Searches()
         self._is_stopping = False
 
     async def finish(self) -> None:
@@ -254,7 +259,7 @@ class Submissions:
         native_id = reply.native_id
         if native_id is None and reply.may_exist:
             try:
-                native_id = await submitted.find_marked(cluster, origin)
+                native_id = await self._searches.find(cluster, origin, has_ended=reply.problem is not _OPEN)
             except ProblemError as error:
                 log.warning("%s", error.problem.on(cluster.id).message)
         if native_id is not None:

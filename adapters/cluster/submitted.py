@@ -10,7 +10,6 @@ from adapters.cluster.arrays import parent_of
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.family import Family
 from adapters.cluster.memory import Memory, Origin
-from adapters.cluster.sharing import deadline
 from adapters.model.job import Job, JobState
 from adapters.model.problem import ProblemError
 from adapters.model.viewer import Viewer
@@ -20,12 +19,6 @@ REPLAY_PATIENCE_SECONDS = 2
 """How long the answer to a key that was accepted earlier waits to show its job as it now stands."""
 
 _FROM_ORIGIN = ("owner", "tags", "name", "queue", "account", "work_dir", "stdout_pattern", "stderr_pattern")
-
-
-async def find_marked(cluster: Cluster, origin: Origin) -> str | None:
-    tracker = (await cluster.view_as(origin.owner)).tracker
-    async with deadline(cluster.deadline_seconds, "Looking for the job"), tracker.accounting_turns:
-        return await tracker.scheduler.find_marked(cluster.runner(origin.owner), origin.marker, origin.owner, origin.at)
 
 
 def _as_submitted(cluster: Cluster, scheduler: Scheduler, native_id: str, origin: Origin) -> Family:

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from adapters.cluster import receipts, sharing, submitted
+from adapters.cluster import receipts, searches, sharing, submitted
 from adapters.cluster.sharing import Shared, Tasks
 from adapters.model.problem import ProblemError
 from tests.stage import DOWN, job, staged
@@ -91,3 +91,16 @@ async def test_a_list_does_not_wait_again_for_a_mutation_that_came_after_it(stag
     await stage.fleet.clusters["a"].touch(["1"])
     stage.scene.gate.set()
     assert (await listed, stage.scene.calls["find"]) == ({"1": "QUEUED"}, 0)
+
+
+async def test_a_key_that_stays_in_doubt_is_searched_for_ever_less_often_and_still_found(stage):
+    with patch.object(searches, "time") as clock:
+        clock.monotonic.return_value = 0
+        await leave_in_doubt(stage)
+        with patch.object(scheduler_of(stage), "find_marked", return_value=None) as search:
+            for clock.monotonic.return_value in range(1, 21):
+                assert (await stage.submit(idempotencyKey="doubt"))["status"] == "UNCONFIRMED"
+        assert search.call_count == 7
+        stage.scene.marked, clock.monotonic.return_value = "101", 30
+        assert (await stage.submit(idempotencyKey="doubt"))["job"]["id"] == "a:101"
+    assert stage.submit_count == 1
