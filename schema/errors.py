@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from graphql import GraphQLError
+from graphql import GraphQLEnumType, GraphQLError, GraphQLSchema
 
 from adapters.cluster.unexpected import internal
 from adapters.model.problem import Problem, ProblemCode, ProblemError
@@ -15,6 +15,7 @@ Entry = dict[str, Any]
 
 # graphql-core quotes a whole input object when one of its fields is wrong, and that may hold a script or a secret.
 _QUOTED_INPUT = re.compile(r"[.,;]?( (but )?found:?|:) [{\[].*", re.DOTALL | re.IGNORECASE)
+_NOT_IN_ENUM = re.compile(r"(does not exist in '(\w+)' enum\.)( Did you mean [^?]*\?)?$")
 
 
 class RequestError(Exception):
@@ -30,8 +31,11 @@ class RequestError(Exception):
         return cls([error_entry(problem)], problem.code)
 
     @classmethod
-    def invalid(cls, errors: list[GraphQLError]) -> "RequestError":
-        entries = [_placed(error, Problem(ProblemCode.BAD_INPUT, _message(error))) for error in errors[:MAX_ERRORS]]
+    def invalid(cls, errors: list[GraphQLError], schema: GraphQLSchema) -> "RequestError":
+        entries = [
+            _placed(error, Problem(ProblemCode.BAD_INPUT, _with_choices(_message(error), schema)))
+            for error in errors[:MAX_ERRORS]
+        ]
         return cls(entries, ProblemCode.BAD_INPUT)
 
 
@@ -67,6 +71,14 @@ def field_errors(errors: list[GraphQLError], request_id: str) -> list[Entry]:
 
 def _message(error: GraphQLError) -> str:
     return _QUOTED_INPUT.sub("", error.message)[:LONGEST_MESSAGE]
+
+
+def _with_choices(message: str, schema: GraphQLSchema) -> str:
+    """graphql-core guesses by spelling, and so offers RUNNING to one who wrote Slurm's PENDING."""
+    match = _NOT_IN_ENUM.search(message)
+    if match and isinstance(kind := schema.get_type(match[2]), GraphQLEnumType):
+        return f"{message[: match.end(1)]} Use one of {', '.join(kind.values)}."
+    return message
 
 
 def _placed(error: GraphQLError, problem: Problem) -> Entry:

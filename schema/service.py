@@ -62,7 +62,7 @@ class Service:
             self.schema, operation.document, None, context, variables, operation.name, prepared=operation
         )
         if isinstance(executor, list):
-            raise RequestError.invalid(executor)
+            raise RequestError.invalid(executor, self.schema)
         assert isinstance(executor, PlannedExecutor)
         return executor
 

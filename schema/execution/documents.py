@@ -98,10 +98,10 @@ class Documents:
                 raise _refusal(message) from None
             if "nested too deeply" in error.message:
                 raise RecursionError from None
-            raise RequestError.invalid([error]) from None
+            raise RequestError.invalid([error], self._schema) from None
         shape = _Shape(document, self._limits)
         if errors := validate(self._schema, document, max_errors=20):
-            raise RequestError.invalid(errors)
+            raise RequestError.invalid(errors, self._schema)
         definition = get_operation_ast(document, name)
         if definition is None:
             message = "No operation has this `operationName`." if name else "Name one operation in `operationName`."

@@ -119,7 +119,8 @@ def read_reply(reply: Reply) -> SubmitReply:
     if chatter and replies.NEVER_CONNECTED.search(chatter[-1]):
         return SubmitReply(problem=replies.failure(reply, "qsub"))
     if reply.exit_code and not replies.is_outage(reply) and _REFUSAL.search(reply.error_text):
-        message = "The scheduler refused the job. Its own words are in `stderr`: mend that, and submit again."
+        why = " ".join(line.removeprefix("qsub: ") for line in chatter)[:500].rstrip(".")
+        message = f"The scheduler refused the job: {why}."
         return SubmitReply(problem=reply.problem(ProblemCode.REJECTED, message, _field_at_fault(reply.error_text)))
     if reply.exit_code:
         return SubmitReply(problem=replies.failure(reply, "qsub"), may_exist=True)

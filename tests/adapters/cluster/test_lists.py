@@ -8,6 +8,7 @@ import pytest
 from adapters.cluster.reader import BUSY_READS
 from adapters.model.job import ReasonCode
 from adapters.schedulers.reasons import reason
+from schema.errors import RequestError
 from tests.stage import BEGAN, DOWN, job, staged
 
 PAGE = """query($order: JobOrder, $after: String, $offset: Int, $first: Int!) {
@@ -223,3 +224,14 @@ async def test_a_look_up_that_hangs_is_a_time_out(stage):
     stage.scene.gate.clear()
     (error,) = (await stage.post('{ job(id: "a:1") { id } }'))["errors"]
     assert error["extensions"]["code"] == "TIMEOUT"
+
+
+async def test_a_schedulers_own_word_for_a_state_is_answered_with_the_states_that_there_are(stage):
+    for query, variables in [
+        ("{ jobs(filter: {states: [PENDING]}) { totalCount } }", {}),
+        ("query($filter: JobFilter) { jobs(filter: $filter) { totalCount } }", {"filter": {"states": ["PENDING"]}}),
+    ]:
+        with pytest.raises(
+            RequestError, match=r"'PENDING' does not exist in 'JobState' enum\. Use one of SUBMITTED, Q"
+        ):
+            await stage.post(query, **variables)

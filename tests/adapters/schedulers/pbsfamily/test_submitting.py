@@ -146,6 +146,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(kinds, directives, fields, c
 def test_a_recorded_refusal_made_no_job(kind, number):
     answer = adapter(kind).read_submit_reply(recorded(kind, number), None)
     assert (answer.native_id, answer.problem.code, answer.may_exist) == (None, ProblemCode.REJECTED, False)
+    assert answer.problem.stderr.strip().splitlines()[0].removeprefix("qsub: ").strip(". ") in answer.problem.message
 
 
 @pytest.mark.parametrize(("kind", "number"), [("pbs", 438), ("torque", 148), ("torque", 155)])
