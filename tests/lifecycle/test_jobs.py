@@ -85,7 +85,8 @@ def test_a_signal_reaches_the_script(cluster):
     cluster.needs("SIGNAL")
     # The script writes to the file by name, since a scheduler may keep its stdout back until it ends.
     file = f"{unique_name()}.out"
-    script = f"trap 'echo caught | tee -a {file}; exit' USR1\necho ready >>{file}\nwhile :; do sleep 1; done"
+    # The trap starts no program: PBS kills the job as soon as the signal has ended its login shell (OpenPBS 23.06).
+    script = f"trap 'echo caught; echo caught >>{file}; exit' USR1\necho ready >>{file}\nwhile :; do sleep 1; done"
     job = cluster.reaches(cluster.submit(script, stdoutPath=file), "RUNNING")
     assert "caught" not in cluster.output(job, "ready\n")
     cluster.act("signal", job, 'signal: "USR1"')
