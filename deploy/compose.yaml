@@ -53,8 +53,8 @@ configs:
   upstream:
     content: |
       upstream hpcql {
-          server gateway-1:8000;
-          server gateway-2:8000;
+          server gateway-1:8000 fail_timeout=1s;
+          server gateway-2:8000 fail_timeout=1s;
           keepalive 32;
       }
 
