@@ -12,7 +12,7 @@ from tests.adapters.transport.scenes import Relay
 from tests.faults.records import cancel_all, records
 
 SUBMIT_COMMANDS = {"slurm": "sbatch", "gridengine": "qsub"}
-# Debian puts a script before each Grid Engine command, which costs six times the CPU of the command itself. Under
+# Debian puts a script before each Grid Engine command, which costs eight times the CPU of the command itself. Under
 # traffic that fills the cores which both clusters share here, and each would seem to slow the other.
 BIN_DIRS = {"gridengine": "/usr/lib/gridengine", "slurm": "/usr/bin"}
 ANSWER = "status replayed job { id } problem { code message retryable }"

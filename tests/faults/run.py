@@ -57,6 +57,8 @@ def play(testbed, plan, say=lambda text: None):
         traffic = Traffic(world)
         traffic.start()
         try:
+            # A job that has finished before a subscription begins is no news to it.
+            wait_for(traffic.is_subscribed, PATIENCE_SECONDS)
             traffic.release(2 * len(SCHEDULERS))
             began = time.time()
             wait_for(lambda: _recovered_at(traffic, began), PATIENCE_SECONDS)
@@ -140,7 +142,7 @@ def _settle(world, traffic):
         )
 
     began = time.time()
-    for condition in (are_keys_tried_enough, is_at_rest):
+    for condition in (are_keys_tried_enough, is_at_rest, lambda: not any(traffic.unheard())):
         with suppress(AssertionError):
             wait_for(condition, PATIENCE_SECONDS)
     return ask_all()

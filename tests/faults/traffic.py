@@ -106,6 +106,20 @@ class Traffic:
     def open_keys(self):
         return [key for key, order in self.orders.items() if key not in self.accepted[order["cluster"]]]
 
+    def is_subscribed(self):
+        streams = {
+            (call.replica, call.cluster) for call in self.calls.copy() if call.kind == "event" and not call.failure
+        }
+        return len(streams) == len(self.world.replicas) * len(SCHEDULERS)
+
+    def unheard(self):
+        """Each replica and job id where a subscriber who was there throughout has not been told of the job."""
+        for (replica, cluster), heard in self.heard.copy().items():
+            if len(self.world.replicas[replica].gateways) == 1:
+                yield from (
+                    (replica, job_id) for job_id in self.accepted[cluster].copy().values() if job_id not in heard
+                )
+
     def _submit_all(self, cluster):
         waiting, replicas = self._waiting[cluster], len(self.world.replicas)
         while not self._is_over.is_set():

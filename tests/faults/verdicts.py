@@ -102,15 +102,15 @@ def falsely_finished(run):
 
 def out_of_date(run):
     """At the end. A subscriber whose gateway was killed need not hear of a job that had finished when it came back."""
+    yield from (f"replica {replica}'s subscriber never heard of {job_id}" for replica, job_id in run.traffic.unheard())
     records = _by_id(run)
     for (replica, cluster), answers in run.last_answers.items():
         heard = run.traffic.heard[replica, cluster]
-        was_killed = len(run.traffic.world.replicas[replica].gateways) > 1
         for job_id in run.traffic.accepted[cluster].values():
             record = records.get(job_id)
             truth = record and (record.outcome or "HELD")
             for who, job in (("look-up", answers.get(job_id)), ("subscriber", heard.get(job_id))):
-                is_excused = who == "subscriber" and was_killed and job is None and truth != "HELD"
+                is_excused = who == "subscriber" and job is None and truth != "HELD"
                 if not is_excused and (job and (job["outcome"] or job["state"])) != truth:
                     yield f"replica {replica}'s {who} left {job_id} as {job}, but it is {truth}"
 
