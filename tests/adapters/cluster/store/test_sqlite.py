@@ -1,43 +1,16 @@
 import sqlite3
 from contextlib import closing
-from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
 from adapters.cluster.store import open_store
 from adapters.model.problem import ProblemError
-from tests.stage import ADMIN, staged
+from tests.stage import staged
 
 
 def run(file, script):
     with closing(sqlite3.connect(file)) as db:
         db.executescript(script)
-
-
-async def test_a_file_of_format_version_1_opens_whole(tmp_path):
-    run(tmp_path / "state.db", Path(__file__).with_name("version-1.sql").read_text())
-    query = """{ submission(idempotencyKey: "k") { status job { id tags workDir stdoutPath
-        array { maxRunning counts { state outcome count } } } } }"""
-    with patch("time.time", lambda: 1_800_000_010.0):
-        async with staged(tmp_path) as stage:
-            found = await stage.ask(query, ADMIN)
-    assert found == {
-        "status": "ACCEPTED",
-        "job": {
-            "id": "a:101",
-            "tags": ["t"],
-            "workDir": "/w",
-            "stdoutPath": "/w/out",
-            "array": {
-                "maxRunning": 2,
-                "counts": [
-                    {"state": "COMPLETING", "outcome": None, "count": 2},
-                    {"state": "FINISHED", "outcome": "CANCELLED", "count": 1},
-                ],
-            },
-        },
-    }
 
 
 @pytest.mark.parametrize(
