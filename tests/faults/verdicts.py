@@ -60,11 +60,7 @@ def doubled(run):
 
 def lost(run):
     records, accepted = _by_id(run), _accepted_at(run)
-    # Without Redis, a replica learns of another's job from its next listing.
-    due_at = {
-        job_id: call.ended + 2 * run.plan.cache_seconds * _is_in(run, "redis", call)
-        for job_id, call in accepted.items()
-    }
+    taken_without_redis = {job_id for job_id, call in accepted.items() if _is_in(run, "redis", call)}
     for key in run.traffic.open_keys:
         if jobs_of(run, key):
             yield f"{key} made {jobs_of(run, key)}, and was never answered ACCEPTED"
@@ -74,9 +70,14 @@ def lost(run):
         if call.kind == "look-up":
             yield from (f"{job_id} was not found at {call.ended}" for job_id, job in call.jobs.items() if job is None)
         if call.kind == "list" and not call.failure:
+            is_without_redis = _is_in(run, "redis", call)
             for job_id in accepted.keys() - call.jobs.keys():
-                record = records.get(job_id)
-                is_due = accepted[job_id].cluster == call.cluster and due_at[job_id] < call.began
+                taken, record = accepted[job_id], records.get(job_id)
+                # Without Redis, a replica learns of another's job from its next listing.
+                is_alone = taken.replica != call.replica and (is_without_redis or job_id in taken_without_redis)
+                is_due = (
+                    taken.cluster == call.cluster and taken.ended + 2 * run.plan.cache_seconds * is_alone < call.began
+                )
                 if is_due and record and (record.ended_at is None or record.ended_at > call.ended):
                     yield f"{job_id} was missing from replica {call.replica}'s list at {call.ended}"
 
