@@ -27,7 +27,7 @@ Root = strawberry.Parent[running.Cluster]
 
 
 async def _asked(cluster: running.Cluster, info: Info, ask: Callable[[running.View], Awaitable[T]]) -> T:
-    info.context.require(Scope.READ)
+    info.context.viewer.require(Scope.READ)
     info.context.check_rows()
     try:
         async with deadline(cluster.deadline_seconds, "Asking the scheduler"):

@@ -9,7 +9,7 @@ import strawberry
 from adapters.cluster.fleet import Fleet
 from adapters.cluster.mutations import Mutator
 from adapters.model.problem import Problem, over_limit
-from adapters.model.viewer import Scope, Viewer
+from adapters.model.viewer import Viewer
 from schema.limits import QueryLimits
 
 Rows = TypeVar("Rows", bound=Sequence[object])
@@ -31,9 +31,6 @@ class Context:
     @property
     def mutator(self) -> Mutator:
         return Mutator(self.fleet, self.viewer, self.request_id, self.limits.max_script_bytes)
-
-    def require(self, scope: Scope) -> None:
-        self.viewer.require(scope)
 
     def counted(self, rows: Rows, weight: float = 1) -> Rows:
         self.check_rows(len(rows) * weight)

@@ -209,7 +209,7 @@ class Job(Node):
         limit: Annotated[int, about("How many bytes: at most 1,048,576.")] = 65536,
     ) -> Any:
         context = info.context
-        context.require(Scope.READ)
+        context.viewer.require(Scope.READ)
         check_bounds(offset, limit)
         context.count_output(limit)
         try:

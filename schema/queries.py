@@ -47,7 +47,7 @@ def _check_age(max_age: int | None) -> None:
 
 
 async def _find(context: Context, ids: list[strawberry.ID], max_age: int | None, field: str) -> list[Any]:
-    context.require(Scope.READ)
+    context.viewer.require(Scope.READ)
     _check_age(max_age)
     context.count_command(("find", max_age))
     return await context.fleet.find(context.viewer, context.counted(ids), max_age, field)
@@ -99,19 +99,19 @@ class Query:
 
     @resolved("All clusters, in the order of the settings.", returns=list[Cluster])
     async def clusters(self, info: Info) -> Any:
-        info.context.require(Scope.READ)
+        info.context.viewer.require(Scope.READ)
         return await info.context.fleet.detected(info.context.fleet.clusters)
 
     @resolved("A job or a cluster, by its id.", returns=Node | None)
     async def node(self, info: Info, id: Annotated[strawberry.ID, about("A job's or a cluster's id.")]) -> Any:
-        info.context.require(Scope.READ)
+        info.context.viewer.require(Scope.READ)
         if ":" in id:
             return await _find_one(info.context, id, None)
         return next(iter(await info.context.fleet.detected([id])), None)
 
     @resolved("One cluster. Null if there is none with this id.", returns=Cluster | None)
     async def cluster(self, info: Info, id: Annotated[strawberry.ID, about("The cluster's id.")]) -> Any:
-        info.context.require(Scope.READ)
+        info.context.viewer.require(Scope.READ)
         return next(iter(await info.context.fleet.detected([id])), None)
 
     @resolved(
@@ -158,7 +158,7 @@ class Query:
         max_age_seconds: MaxAge = None,
     ) -> Page | None:
         context = info.context
-        context.require(Scope.READ)
+        context.viewer.require(Scope.READ)
         _check_age(max_age_seconds)
         request, wanted = PageRequest.checked(order_of(order_by), first, after, offset), filter_of(filter, context)
         context.count_command(("jobs", wanted, request.order, request.offset))
@@ -183,7 +183,7 @@ class Query:
         partial: Partial = False,
     ) -> Page | None:
         context = info.context
-        context.require(Scope.READ)
+        context.viewer.require(Scope.READ)
         request, wanted = PageRequest.checked(order_of(order_by), first, after, offset), filter_of(filter, context)
         window = _window(since, until, request, context)
         context.count_command()
@@ -197,7 +197,7 @@ class Query:
         self, info: Info, idempotency_key: Annotated[str, about("The key that was given to `submitJob`.")]
     ) -> Any:
         context = info.context
-        context.require(Scope.WRITE if context.viewer.can(Scope.WRITE) else Scope.READ)
+        context.viewer.require(Scope.WRITE if context.viewer.can(Scope.WRITE) else Scope.READ)
         specs.check_line(idempotency_key, "idempotencyKey", specs.MAX_KEY_CHARACTERS)
         context.count_command()
         return await context.fleet.submissions.standing(context.viewer, idempotency_key)

@@ -60,7 +60,7 @@ class Subscription:
         arrays: Arrays = ArrayMode.COLLAPSED,
     ) -> AsyncGenerator[Batch, None]:
         context = info.context
-        context.require(Scope.READ)
+        context.viewer.require(Scope.READ)
         wanted = filter_of(filter, context)
         clusters = context.fleet.chosen(wanted)
         followed: dict[running.Cluster, list[str]] = {}
@@ -85,7 +85,7 @@ class Subscription:
         offset: Annotated[BigInt, about("Where to begin, in bytes.")] = BigInt(0),  # noqa: B008
     ) -> AsyncGenerator[Batch, None]:
         context = info.context
-        context.require(Scope.READ)
+        context.viewer.require(Scope.READ)
         check_bounds(offset, 0)
         cluster, native_id = _routed(context, id, "id")
         async with aclosing(follow_output(cluster, context.viewer, native_id, stream, offset)) as chunks:

@@ -18,8 +18,6 @@ LOOK_UPS_A_PERIOD = 10
 BUSY_READS = 100
 """Past this many reads by id from one listing, the next is begun ahead of its expiry."""
 
-_STORE_DOWN = ProblemCode.STATE_UNAVAILABLE
-
 Found = tuple[Family, Job | None] | Problem
 """The family, and the row that the id names if there is one."""
 
@@ -129,10 +127,10 @@ class Reader:
     async def _with_patches(self, listing: Timed[Snapshot], asked_at: float) -> Snapshot:
         """A mutation that came after the question is not worth a second wait."""
         if self._touched and self._touched_since <= asked_at:
-            for problem in await self._look_up(self._refs_of(self._touched), with_accounting=False):
+            for each in await self._look_up(self._refs_of(self._touched), with_accounting=False):
                 # A list has no need of a job that only the store could tell of.
-                if isinstance(problem, Problem) and problem.retryable and problem.code is not _STORE_DOWN:
-                    raise ProblemError(problem)
+                if isinstance(each, Problem) and each.retryable and each.code is not ProblemCode.STATE_UNAVAILABLE:
+                    raise ProblemError(each)
         listing = self._listing.latest or listing
         if self._snapshot is None or self._snapshot.observed_at != listing.observed_at:
             self._snapshot = listing.value.patched(self._patches)
@@ -174,7 +172,7 @@ class Reader:
         self.misses += len(missing)
         if missing:
             self._look_ups.append(time.time())
-        read = iter(await self.find_now(missing, with_tasks=with_tasks) if missing else ())
+        read = iter(await self.find_now(missing, with_tasks=with_tasks))
         return [each or next(read) for each in found]
 
     def _cached(self, ref: JobRef, age: float, with_tasks: bool) -> Found | None:

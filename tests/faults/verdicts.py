@@ -143,13 +143,13 @@ def slow_recoveries(run, bounds):
 def growth(run, bounds):
     """Kills come first, so one process lives through all the rest."""
     episodes = [each for each in run.episodes if not each.fault.name.startswith("kill")]
+    if len(episodes) < 2:
+        return
     first, second = episodes[: len(episodes) // 2], episodes[len(episodes) // 2 :]
     for_keys = {"MB": bounds.megabytes_a_key * run.plan.jobs / 2}
-    for replica, (at, unit) in product(range(len(first[0].usage) if first else 0), enumerate(USAGE)):
-        most, last = (
-            max(each.usage[replica][at] for each in first),
-            median(each.usage[replica][at] for each in second[-3:]),
-        )
+    for replica, (at, unit) in product(range(len(first[0].usage)), enumerate(USAGE)):
+        most = max(each.usage[replica][at] for each in first)
+        last = median(each.usage[replica][at] for each in second[-3:])
         if last > most + bounds.growth[at] + for_keys.get(unit, 0):
             yield f"replica {replica} went from {most} to {last} {unit}"
 
