@@ -21,21 +21,50 @@ class Race:
     seconds: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Spread:
+    """One figure's value in each round. `f"{spread:.1f}"` gives "1.4 (1.3 to 1.6)": the median, and the middle 80%."""
+
+    values: list[float]
+
+    @property
+    def median(self):
+        return statistics.median(self.values)
+
+    def __truediv__(self, other):
+        """The ratio within each round, so that a slow spell of the machine counts on both sides."""
+        return Spread([mine / theirs for mine, theirs in zip(self.values, other.values, strict=True)])
+
+    def shown(self, written):
+        """`written` turns one value into text, as `milliseconds` does."""
+        low, *_, high = statistics.quantiles(self.values, n=10, method="inclusive")
+        return f"{written(self.median)} ({written(low)} to {written(high)})"
+
+    def __format__(self, layout):
+        return self.shown(lambda value: format(value, layout))
+
+
 def check(condition, what):
     if not condition:
         raise SystemExit(f"The benchmark stopped, since this does not hold: {what}.")
 
 
-def interleaved(ways, rounds):
-    """Each way's median seconds, and its last answer. They take turns, and the first round only warms them up."""
+def in_turns(ways, rounds, clock=time.perf_counter):
+    """Each way's seconds as a Spread, and its last answer. They take turns, after a round that only warms them up."""
     times, answers = {name: [] for name in ways}, {}
     for _ in range(rounds + 1):
         for name, way in ways.items():
-            began = time.perf_counter()
+            began = clock()
             answer = way()
-            times[name].append(time.perf_counter() - began)
+            times[name].append(clock() - began)
             answers[name] = answer
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}, answers
+    return {name: Spread(seconds[1:]) for name, seconds in times.items()}, answers
+
+
+def interleaved(ways, rounds):
+    """As `in_turns`, with only each way's median."""
+    seconds, answers = in_turns(ways, rounds)
+    return {name: each.median for name, each in seconds.items()}, answers
 
 
 def milliseconds(seconds):
