@@ -8,6 +8,7 @@ import pytest
 
 from adapters.cluster.archive.archive import Archive
 from adapters.cluster.archive.settings import ArchiveSettings
+from tests import isolation, node
 from tests.postgresql_server import find_programs, postgresql_server
 from tests.serving import BROWSER_PATIENCE_MS
 from tests.testbed import ON_TESTBED, Testbed
@@ -23,13 +24,20 @@ TESTBED_FIXTURES = {"testbed", "current_slurm", "each_slurm", "pool", "anywhere"
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--require-services", action="store_true", help="fail, not skip, without the testbed, PostgreSQL or Chromium"
+        "--require-services",
+        action="store_true",
+        help="fail, not skip, without the testbed, PostgreSQL, npm or Chromium",
     )
 
 
 def pytest_itemcollected(item):
     if TESTBED_FIXTURES.intersection(item.fixturenames):
         item.add_marker(ON_TESTBED)
+
+
+def pytest_runtest_setup(item):
+    if item.path.name.startswith("isolated_") and not isolation.is_isolated():
+        pytest.fail("This file runs only through the fixture `isolated`. Run the test that names it.", pytrace=False)
 
 
 def pytest_collection_finish():
@@ -126,6 +134,31 @@ async def open_archive():
 @pytest.fixture
 def archive(open_archive, archive_url):
     return open_archive(archive_url)
+
+
+@pytest.fixture(scope="session")
+def node_folder(tmp_path_factory, worker_id):
+    """Where Node programs are installed: one folder for all of a run's processes."""
+    if isolation.is_isolated():
+        return Path(os.environ[isolation.NODE_FOLDER_VARIABLE])
+    own = tmp_path_factory.getbasetemp()
+    return (own if worker_id == "master" else own.parent) / "node"
+
+
+@pytest.fixture(scope="session")
+def npm(cannot_run, node_folder):
+    """Call it with a folder that has a package.json and a lock file. It gives an installed copy, which tests share."""
+    if not shutil.which("npm"):
+        cannot_run("tests with JavaScript programs (install Node.js and npm)")
+    return lambda source: node.install(source, node_folder)
+
+
+@pytest.fixture
+def isolated(cannot_run, node_folder, tmp_path_factory):
+    """Call it with a file of tests, and any options for pytest. See tests/isolation.py."""
+    if not isolation.can_isolate():
+        cannot_run("tests of other people's servers (they need Linux, and the right to run `unshare --net --pid`)")
+    return lambda path, *options: isolation.run_isolated(path, options, tmp_path_factory.mktemp("in"), node_folder)
 
 
 @pytest.fixture(scope="session")

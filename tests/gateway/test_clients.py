@@ -1,7 +1,6 @@
 """The gateway, as the reference JavaScript clients and the GraphQL-over-HTTP audit see it."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,13 +10,8 @@ from tests.gateway.scripted import EVENTS, MUTATION
 
 
 @pytest.fixture(scope="module")
-def node(tmp_path_factory, pytestconfig):
-    if not shutil.which("npm"):
-        give_up = pytest.fail if pytestconfig.getoption("--require-services") else pytest.skip
-        give_up("tests with JavaScript clients (install Node.js and npm)")
-    folder = shutil.copytree(Path(__file__).parent / "clients", tmp_path_factory.mktemp("node") / "clients")
-    install = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--cache", str(folder.parent / "cache")]
-    subprocess.run(install, cwd=folder, check=True, timeout=120)
+def node(npm):
+    folder = npm(Path(__file__).parent / "clients")
     return lambda *arguments: json.loads(subprocess.check_output(["node", *arguments], cwd=folder, timeout=60))
 
 
