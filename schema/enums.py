@@ -187,4 +187,8 @@ publish(
     READ_ALL="See everyone's jobs, but not their output or their private attributes (see NativeJob).",
     WRITE="Submit, and act on one's own jobs. As good as a shell on the account that the jobs run under.",
     ADMIN="Everything, on every job, as far as the cluster lets the gateway's account.",
+    READ_ACCOUNTS="As READ_ALL, but only for the jobs that are charged to the token's accounts.",
+    READ_OUTPUT="With READ_ALL or READ_ACCOUNTS, also read those jobs' output and `failure`. It allows no action.",
+    ACT_FOR="Name a user in the header `Hpcql-User`, or as `user` in `connection_init`. The request is then that "
+    "user's, with the token's other scopes. ADMIN does not include it.",
 )

@@ -14,6 +14,9 @@ class Scope(Enum):
     READ_ALL = "read_all"
     WRITE = "write"
     ADMIN = "admin"
+    READ_ACCOUNTS = "read_accounts"
+    READ_OUTPUT = "read_output"
+    ACT_FOR = "act_for"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +27,7 @@ class SignIn:
     id: str = ""
     """A digest that tells one token, or one provider, from another. Nobody can sign in with it."""
     groups: tuple[str, ...] = ()
-    """The provider's groups that gave the viewer scopes."""
+    """The provider's groups that gave the viewer scopes or accounts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +41,18 @@ class Viewer:
     expires_at: float | None = None
     sign_in: SignIn | None = field(default=None, compare=False)
     """Not compared, so that one user's subscriptions share their results whichever token each came with."""
+    accounts: frozenset[str] = frozenset()
+    """With READ_ACCOUNTS, the viewer sees the jobs charged to these. Each is `ACCOUNT` or `CLUSTER:ACCOUNT`."""
+    portal: "Viewer | None" = field(default=None, compare=False)
+    """Whoever signed in with ACT_FOR and named this user."""
 
     def can(self, scope: Scope) -> bool:
-        if scope in self.scopes or Scope.ADMIN in self.scopes:
+        if scope in self.scopes:
             return True
-        return scope is Scope.READ and Scope.READ_ALL in self.scopes
+        if Scope.ADMIN in self.scopes:
+            # ADMIN may neither submit as another user nor read their files, and naming them would allow both.
+            return scope is not Scope.ACT_FOR
+        return scope is Scope.READ and (Scope.READ_ALL in self.scopes or Scope.READ_ACCOUNTS in self.scopes)
 
     def require(self, scope: Scope) -> None:
         if not self.can(scope):

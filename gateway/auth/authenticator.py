@@ -12,7 +12,7 @@ from gateway.settings.auth import AuthSettings, TokenSettings
 
 def _viewer(token: TokenSettings) -> Viewer:
     identity = f"user:{token.user}" if token.user and not token.name else f"token:{token.name or token.sha256[:12]}"
-    return Viewer(identity, token.user, frozenset(token.scopes))
+    return Viewer(identity, token.user, frozenset(token.scopes), accounts=frozenset(token.accounts))
 
 
 class Authenticator:

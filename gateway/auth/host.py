@@ -24,12 +24,16 @@ class User:
     _: KW_ONLY
     scopes: Collection[str] = ("read",)
     expires_at: float | None = None
+    accounts: Collection[str] = ()
+    """With the scope `read_accounts`, the accounts whose jobs they see."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not is_user_name(self.name):
             raise ValueError(f"A User's name is that of a Unix user: {USER_NAME_RULE}.")
         if not set(self.scopes) <= {scope.value for scope in Scope}:
             raise ValueError(f"A User's scopes are a list of any of {[scope.value for scope in Scope]}.")
+        if isinstance(self.accounts, str) or not all(isinstance(each, str) for each in self.accounts):
+            raise ValueError("A User's accounts are a list of names, such as ['physics'].")
 
 
 Authenticate = Callable[[HTTPConnection], Awaitable[User | None] | User | None]
@@ -62,5 +66,7 @@ async def host_viewer(authenticate: Authenticate, connection: HTTPConnection, se
         raise forbidden("This user may not use the gateway. Ask the administrator for access.")
     if user.expires_at is not None and not time.time() < user.expires_at:
         raise unauthenticated("The sign-in has expired. Sign in again.")
-    scopes = frozenset(map(Scope, user.scopes))
-    return Viewer(f"user:{user.name}", user.name, scopes, expires_at=user.expires_at, sign_in=SignIn("host"))
+    scopes, accounts = frozenset(map(Scope, user.scopes)), frozenset(user.accounts)
+    return Viewer(
+        f"user:{user.name}", user.name, scopes, expires_at=user.expires_at, sign_in=SignIn("host"), accounts=accounts
+    )

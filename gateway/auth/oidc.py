@@ -1,7 +1,7 @@
 """Verifies a provider's JWTs, after RFC 7519, RFC 8725 and RFC 9068."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
@@ -46,10 +46,14 @@ class OidcVerifier:
         scopes = self._scopes(sign_in.groups)
         if sign_in.id != self._id or not scopes or (earlier.user is None and needs_user(scopes)):
             return None
-        return replace(earlier, scopes=scopes)
+        return replace(earlier, scopes=scopes, accounts=self._accounts(sign_in.groups))
 
-    def _scopes(self, groups: Iterable[str]) -> frozenset[Scope]:
-        return frozenset(self._settings.scopes).union(*(self._settings.groups.get(each, ()) for each in groups))
+    def _scopes(self, groups: Collection[str]) -> frozenset[Scope]:
+        scopes = frozenset(self._settings.scopes).union(*(self._settings.groups.get(each, ()) for each in groups))
+        return scopes | {Scope.READ_ACCOUNTS} if self._accounts(groups) else scopes
+
+    def _accounts(self, groups: Collection[str]) -> frozenset[str]:
+        return frozenset(account for each in groups for account in self._settings.accounts.get(each, ()))
 
     async def viewer(self, token: str, fingerprint: str) -> Viewer:
         viewer = self._verified.get(fingerprint) if self._verified_with is self.provider.keys else None
@@ -119,9 +123,8 @@ class OidcVerifier:
                 "The token is bound to a client's key, which is not checked here. Get a bearer token."
             )
         claimed = _claim(claims, self._settings.groups_claim)
-        groups = tuple(
-            filter((claimed if isinstance(claimed, list) else [claimed]).__contains__, self._settings.groups)
-        )
+        known = self._settings.groups | self._settings.accounts
+        groups = tuple(filter((claimed if isinstance(claimed, list) else [claimed]).__contains__, known))
         scopes = self._scopes(groups)
         if not scopes:
             raise forbidden("None of the token's groups may use this gateway. Ask the administrator for access.")
@@ -132,7 +135,8 @@ class OidcVerifier:
                 "Have the provider add it, or change user_claim or user_pattern under [auth.oidc]."
             )
         identity = f"user:{user}" if user else f"oidc:{claims['sub']}"
-        return Viewer(identity, user, scopes, expires_at=claims["exp"], sign_in=SignIn("oidc", self._id, groups))
+        sign_in, accounts = SignIn("oidc", self._id, groups), self._accounts(groups)
+        return Viewer(identity, user, scopes, expires_at=claims["exp"], sign_in=sign_in, accounts=accounts)
 
     def _user(self, claims: dict[str, Any]) -> str | None:
         name = _claim(claims, self._settings.user_claim)

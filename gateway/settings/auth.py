@@ -10,7 +10,7 @@ from adapters.model.settings import AnyCase, SettingsPath, Table
 from adapters.model.users import USER_NAME_RULE, is_user_name
 from adapters.model.viewer import Scope
 from gateway.common.addresses import is_secure_url
-from gateway.common.tokens import needs_user
+from gateway.common.tokens import fault_of, needs_user
 
 Scopes = list[Annotated[Scope, AnyCase]]
 Text = Annotated[str, Field(min_length=1)]
@@ -21,9 +21,11 @@ class TokenSettings(Table):
     sha256: Annotated[str, AnyCase]
     """The token's SHA-256, in hexadecimal. `hpcql token new` prints a token and its block."""
     user: str | None = None
-    """The Unix user that the token stands for. One with only `read_all` or with `admin` may have none."""
+    """The token's Unix user. One that only reads others' jobs, or has `admin` or `act_for`, needs none."""
     scopes: Annotated[Scopes, Field(min_length=1)] = [Scope.READ]
     """What the token may do."""
+    accounts: list[Text] = []
+    """With `read_accounts`, the accounts whose jobs it sees: `ACCOUNT` on every cluster, or `CLUSTER:ACCOUNT`."""
     name: Text | None = None
     """Makes the token a viewer of its own in logs, limits and idempotency keys. By default it counts as its user."""
 
@@ -42,7 +44,9 @@ class TokenSettings(Table):
         return user
 
     @model_validator(mode="after")
-    def _has_a_user(self) -> Self:
+    def _suits_its_scopes(self) -> Self:
+        if fault := fault_of(self.scopes, self.accounts):
+            raise ValueError(fault)
         if self.user is None and needs_user(self.scopes):
             raise ValueError('these scopes are about one user\'s jobs: name it, as in user = "alice"')
         return self
@@ -63,6 +67,8 @@ class OidcSettings(Table):
     """The claim that lists the groups. Dots lead into objects, as in `realm_access.roles`."""
     groups: dict[str, Scopes] = {}
     """More scopes, by group."""
+    accounts: dict[str, Annotated[list[Text], Field(min_length=1)]] = {}
+    """By group, the accounts whose jobs its members see. They get `read_accounts` for these."""
     algorithms: Annotated[list[Algorithm], Field(min_length=1)] = ["RS256", "PS256", "ES256", "EdDSA"]
     """The signatures that are accepted."""
     keys_refresh_seconds: Annotated[float, Field(gt=0, le=86400)] = 300

@@ -14,6 +14,7 @@ from adapters.model.problem import ProblemError
 from adapters.model.viewer import Viewer
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.host import Authenticate, host_viewer, is_trusted_origin
+from gateway.auth.portal import named_viewer, still_acting
 from gateway.auth.startup import StartupToken
 from gateway.common.errors import StartupError
 from gateway.common.logs import LineLimit
@@ -76,12 +77,18 @@ class Backend:
 
     def viewer_now(self, earlier: Viewer) -> Viewer | None:
         """What an earlier sign-in stands for under the present settings, or None. Its expiry is not looked at."""
+        if earlier.portal:
+            return still_acting(self.viewer_now(earlier.portal), earlier)
         if earlier.sign_in and earlier.sign_in.kind == "host":
             # The host can be asked only about a request.
             return earlier if self._authenticate else None
         return self._authenticator.viewer_now(earlier)
 
     async def sign_in(self, scope: Scope, authorization: str) -> Viewer:
+        """Whoever signed in, or the user whom they act for. Raises a Refusal."""
+        return named_viewer(await self._signed_in(scope, authorization), scope["headers"])
+
+    async def _signed_in(self, scope: Scope, authorization: str) -> Viewer:
         """The viewer that the host names, or else the one that the bearer token stands for. Raises a Refusal."""
         if self._authenticate is not None:
             connection, settings = HTTPConnection(scope), self.settings
