@@ -5,7 +5,7 @@ A Fleet finds the clusters that a request names, asks their parts, and joins the
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -23,7 +23,6 @@ from adapters.cluster.concurrency.tasks import BackgroundTasks
 from adapters.cluster.concurrency.threads import Threads
 from adapters.cluster.details.reader import DetailsReader
 from adapters.cluster.files.download import Download
-from adapters.cluster.files.links import Grant
 from adapters.cluster.files.paths import shown as shown_path
 from adapters.cluster.files.reader import Files
 from adapters.cluster.filling.ahead import FillProgress
@@ -64,8 +63,6 @@ from adapters.cluster.subscriptions.job_events import Batch, Check, EventKind
 from adapters.cluster.subscriptions.job_output import follow_output
 from adapters.cluster.subscriptions.sweeps import Request
 from adapters.cluster.upkeep import announce, keep_up
-from adapters.cluster.webhooks.dispatcher import ViewerNow, WebhookStatistics
-from adapters.cluster.webhooks.queries import Queries
 from adapters.cluster.webhooks.settings import WebhookSettings
 from adapters.cluster.webhooks.webhooks import WebhookRequest, Webhooks
 from adapters.cluster.writes import validation
@@ -73,7 +70,6 @@ from adapters.cluster.writes.actions import IdResult, allowed_actions
 from adapters.cluster.writes.audit import webhook as audit_webhook
 from adapters.cluster.writes.submissions import Submissions, SubmitResult
 from adapters.cluster.writes.submit_plan import Preview
-from adapters.model.files import FileEntry
 from adapters.model.inventory import Account, ComputeNode, Queue
 from adapters.model.job import Job, OutputStream
 from adapters.model.problem import Problem, ProblemError
@@ -124,7 +120,7 @@ class Fleet:
         self.archive = archive or Archive(clock=self.clock)
         self.info = {name: ClusterInfo(name, each.title or name, each.labels) for name, each in clusters.items()}
         self.custom_fields = {name: CustomField(name, each, self.clock) for name, each in fields.items()}
-        # The parts that follow are public only for tests and for `hpcql check`, which tries them one by one.
+        # The next three are public only for tests and for `hpcql check`, which tries a cluster's parts one by one.
         self.clusters = Clusters(
             (name, Cluster(name, clusters[name], store, self.clock, observer, self.archive)) for name in clusters
         )
@@ -270,30 +266,6 @@ class Fleet:
         except ProblemError as error:
             raise ProblemError(error.problem.on(job.cluster)) from error
 
-    # ------------------------------------------------------------ a job's files
-
-    async def list_folder(
-        self, viewer: Viewer, job: Job, path: str, first: int, after: str | None
-    ) -> list[FileEntry] | None:
-        return await self.files.list_folder(viewer, job, path, first, after)
-
-    async def find_file(self, viewer: Viewer, job: Job, path: str) -> FileEntry | None:
-        return await self.files.find(viewer, job, path)
-
-    async def read_file(self, viewer: Viewer, job: Job, entry: FileEntry, offset: int, limit: int) -> Chunk | None:
-        return await self.files.read(viewer, job, entry, offset, limit)
-
-    async def ticket_maker(self, viewer: Viewer) -> Callable[[Job, FileEntry], str]:
-        """One call to the store then serves all the download links of a request."""
-        issuer = await self.files.issuer()
-        return lambda job, entry: issuer.issue(self.files.grant(viewer, job, entry))
-
-    async def redeem(self, ticket: str) -> Grant | None:
-        return await self.files.redeem(ticket)
-
-    async def download(self, viewer: Viewer, grant: Grant) -> Download:
-        return await self.files.download(viewer, grant)
-
     # ------------------------------------------------------------ lists
 
     async def jobs(
@@ -365,28 +337,3 @@ class Fleet:
         """The result so far of the viewer's submission with this idempotency key."""
         validation.check_line(key, "idempotencyKey", validation.MAX_KEY_CHARACTERS)
         return await self.submissions.look_up(viewer, key)
-
-    async def to_its_end(self, mutation: Coroutine[object, None, T]) -> T:
-        """Runs a mutation so that it goes on if its client leaves, and shutdown waits for it."""
-        return await asyncio.shield(self.mutations.start(mutation))
-
-    # ------------------------------------------------------------ webhooks
-
-    def require_webhook_url(self, viewer: Viewer, url: str) -> None:
-        self.webhooks.require_allowed(viewer, url)
-
-    async def create_webhook(self, viewer: Viewer, request: WebhookRequest) -> StoredWebhook:
-        return await self.webhooks.create(viewer, request, self.cursor_now())
-
-    async def delete_webhook(self, viewer: Viewer, webhook_id: str) -> StoredWebhook:
-        return await self.webhooks.delete(viewer, webhook_id)
-
-    async def webhooks_of(self, viewer: Viewer) -> list[StoredWebhook]:
-        return await self.webhooks.of(viewer)
-
-    async def send_webhooks(self, queries: Queries, viewer_now: ViewerNow) -> None:
-        """Runs until it is cancelled."""
-        await self.webhooks.dispatcher.run(queries, viewer_now)
-
-    def webhook_statistics(self) -> WebhookStatistics:
-        return self.webhooks.dispatcher.statistics()

@@ -2,8 +2,9 @@
 
 import asyncio
 import uuid
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -24,6 +25,8 @@ from adapters.model.job import JobState
 from adapters.model.problem import Problem, ProblemError
 from adapters.model.spec import Action, JobChanges, JobSpec
 from adapters.model.viewer import Scope, Viewer
+
+T = TypeVar("T")
 
 # Checks do not share the slower planning's threads, since `submission` finds a key only once its input is checked.
 _THREADS = Threads("checking")
@@ -52,6 +55,10 @@ class Mutator:
     viewer: Viewer
     request_id: str
     max_script_bytes: int
+
+    async def to_its_end(self, mutation: Coroutine[object, None, T]) -> T:
+        """Runs a mutation so that it goes on if its client leaves, and shutdown waits for it."""
+        return await asyncio.shield(self._tasks.start(mutation))
 
     def _checked(self, given: SubmitInput, key: str) -> Request:
         self.viewer.require(Scope.WRITE)
@@ -82,7 +89,7 @@ class Mutator:
             audit.submitted(self.viewer, [given.cluster for given in inputs], answers)
             return answers
 
-        return await asyncio.shield(self._tasks.start(submit_all()))
+        return await self.to_its_end(submit_all())
 
     async def _submit_all(self, inputs: Sequence[SubmitInput], refusal: Problem | None) -> list[SubmitResult]:
         keys = [_key(given.key) for given in inputs]
@@ -159,10 +166,10 @@ class Mutator:
             audit.submitted(self.viewer, [job_id.partition(":")[0]], [answer], repeats=job_id)
             return answer
 
-        return await asyncio.shield(self._tasks.start(resubmit(_key(key))))
+        return await self.to_its_end(resubmit(_key(key)))
 
     async def act(self, action: Action, ids: Sequence[str], refusal: Problem | None) -> list[IdResult]:
-        return await asyncio.shield(self._tasks.start(self._act(action, ids, refusal)))
+        return await self.to_its_end(self._act(action, ids, refusal))
 
     async def _act(self, action: Action, ids: Sequence[str], refusal: Problem | None) -> list[IdResult]:
         results = [IdResult(job_id) for job_id in ids]

@@ -68,7 +68,7 @@ class Backend:
                 log.warning("%s", warning)
             await self.fleet.start()
             upkeep.start(self._authenticator.keep_keys_fresh())
-            upkeep.start(self.fleet.send_webhooks(self.service.webhook_queries, self.viewer_now))
+            upkeep.start(self.fleet.webhooks.dispatcher.run(self.service.webhook_queries, self.viewer_now))
             yield
         finally:
             self.stopping.set()

@@ -76,7 +76,7 @@ async def answer_download(backend: Backend, scope: Scope, receive: Receive, send
 
 
 async def _answer(backend: Backend, exchange: Exchange, reply: "_Reply", ticket: str) -> None:
-    grant = await backend.fleet.redeem(ticket)
+    grant = await backend.fleet.files.redeem(ticket)
     exchange.viewer = viewer = backend.viewer_now(grant.viewer) if grant else None
     if grant is None or viewer is None:
         raise forbidden("This link has expired, is cut short, or its token was withdrawn. Ask for `downloadUrl` again.")
@@ -85,7 +85,7 @@ async def _answer(backend: Backend, exchange: Exchange, reply: "_Reply", ticket:
         what = f"The gateway is already sending {most} downloads"
         raise past_limit(HTTPStatus.SERVICE_UNAVAILABLE, what, "max_total_downloads", "Try again soon", RETRY_SECONDS)
     with backend.downloads.hold(viewer):
-        await reply.send_file(await backend.fleet.download(viewer, grant))
+        await reply.send_file(await backend.fleet.files.download(viewer, grant))
 
 
 class _Reply:

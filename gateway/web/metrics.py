@@ -95,7 +95,7 @@ class _FleetCollector(Collector):
         yield from self._webhooks()
 
     def _webhooks(self) -> Iterator[Metric]:
-        found = self._fleet.webhook_statistics()
+        found = self._fleet.webhooks.dispatcher.statistics()
         tries = CounterMetricFamily("hpcql_webhook_deliveries", "Tries, and deliveries given up.", labels=["result"])
         for result, count in found.results.items():
             tries.add_metric([result], count)

@@ -2,7 +2,7 @@
 
 import math
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -77,6 +77,11 @@ class Files:
 
     async def issuer(self) -> Issuer:
         return await self._tickets.issuer()
+
+    async def ticket_maker(self, viewer: Viewer) -> Callable[[Job, FileEntry], str]:
+        """One call to the store then serves all the download links of a request."""
+        issuer = await self.issuer()
+        return lambda job, entry: issuer.issue(self.grant(viewer, job, entry))
 
     def grant(self, viewer: Viewer, job: Job, entry: FileEntry) -> Grant:
         """It ends no later than the viewer's sign-in."""
