@@ -99,7 +99,7 @@ async def receiving(tls=None):
 
 class Hooked(Stage):
     async def viewer(self, token):
-        return await self.backend.sign_in({}, f"Bearer {token}") if isinstance(token, str) else token
+        return await self.backend.sign_in({"headers": []}, f"Bearer {token}") if isinstance(token, str) else token
 
     async def try_create(self, url, by="owner", **given):
         query = f"""mutation($input: WebhookInput!) {{ createWebhook(input: $input) {{
