@@ -28,6 +28,12 @@ class SignIn:
     """A digest that tells one token, or one provider, from another. Nobody can sign in with it."""
     groups: tuple[str, ...] = ()
     """The provider's groups that gave the viewer scopes or accounts."""
+    name: str | None = None
+    """What the provider's `user_claim` held, before it was made a Unix user. Version 0.1.1 did not store it."""
+    token_scopes: tuple[str, ...] = ()
+    """The token's own scopes, in the provider's words."""
+    is_opaque: bool = False
+    """Whether the provider was asked about the token, which was no JWT."""
 
 
 @dataclass(frozen=True, slots=True)

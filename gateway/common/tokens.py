@@ -6,10 +6,12 @@ from collections.abc import Collection
 
 from adapters.model.viewer import Scope
 
+PREFIX = "hpcql_"
+
 
 def new_token() -> str:
     # The prefix lets secret scanners find a token, and keeps it from starting with a dash.
-    return f"hpcql_{secrets.token_urlsafe(32)}"
+    return f"{PREFIX}{secrets.token_urlsafe(32)}"
 
 
 def digest(token: str) -> str:
