@@ -54,7 +54,7 @@ def _check_age(max_age: int | None) -> None:
         raise bad_input("maxAgeSeconds", "`maxAgeSeconds` cannot be negative. 0 asks for the freshest answer.")
 
 
-async def _find(context: Context, ids: list[strawberry.ID], max_age: int | None, field: str) -> list[Any]:
+async def find_jobs(context: Context, ids: list[strawberry.ID], max_age: int | None, field: str) -> list[Any]:
     context.viewer.require(Scope.READ)
     _check_age(max_age)
     context.counted(ids)
@@ -66,7 +66,7 @@ async def _find(context: Context, ids: list[strawberry.ID], max_age: int | None,
 
 
 async def _find_one(context: Context, job_id: strawberry.ID, max_age: int | None) -> model.Job | None:
-    found: model.Job | Problem | None = (await _find(context, [job_id], max_age, "id"))[0]
+    found: model.Job | Problem | None = (await find_jobs(context, [job_id], max_age, "id"))[0]
     if isinstance(found, Problem):
         raise ProblemError(found)
     return found
@@ -158,7 +158,7 @@ class Query:
         self, info: Info, ids: Annotated[list[strawberry.ID], about("The jobs' ids.")], max_age_seconds: MaxAge = None
     ) -> list[IdResult]:
         check_ids(ids)
-        found = await _find(info.context, ids, max_age_seconds, "ids")
+        found = await find_jobs(info.context, ids, max_age_seconds, "ids")
         return [
             IdResult(job_id, each) if isinstance(each, model.Job) else IdResult(job_id, None, each or not_found(job_id))
             for job_id, each in zip(ids, found, strict=True)

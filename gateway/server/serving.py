@@ -21,7 +21,7 @@ from gateway.server.listener import BACKLOG, duplicates, endpoint_url
 from gateway.server.tuning import trim_heap_periodically, tune
 from gateway.settings import Settings
 from gateway.web.app import Application
-from gateway.web.endpoint.post import answer_post
+from gateway.web.endpoint.operations import answer_operation
 from gateway.web.extensions import WEBSOCKET_EXTENSION
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Server(uvicorn.Server):
             scope["extensions"][WEBSOCKET_EXTENSION] = {}
         elif scope["path"] == "/graphql" and scope["method"] == "POST" and not self._has_cors:
             # The handler that Starlette's routing would reach. Its layers would add a tenth to a cached read.
-            await answer_post(self._app.backend, scope, receive, send)
+            await answer_operation(self._app.backend, scope, receive, send)
             return
         await self._app(scope, receive, send)
 

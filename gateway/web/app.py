@@ -25,9 +25,10 @@ from gateway.explorer.pages import Explorer
 from gateway.settings import Settings, load_settings, parse_settings
 from gateway.web.backend import Backend
 from gateway.web.download import answer_download
+from gateway.web.endpoint.by_get import asks_for_operation
 from gateway.web.endpoint.exchange import error_entries
 from gateway.web.endpoint.handshake import answer_websocket
-from gateway.web.endpoint.post import answer_post, refusal_headers
+from gateway.web.endpoint.operations import answer_operation, refusal_headers
 from schema.files.job_file import DOWNLOAD_PATH
 
 __all__ = ["Application", "StartupError", "User", "create_app"]
@@ -137,17 +138,17 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             await answer_websocket(self._app.backend, scope, receive, send)
-        elif scope["method"] == "POST":
-            await answer_post(self._app.backend, scope, receive, send)
+        elif scope["method"] == "POST" or (scope["method"] == "GET" and asks_for_operation(Request(scope))):
+            await answer_operation(self._app.backend, scope, receive, send)
         else:
             await self._browse(Request(scope))(scope, receive, send)
 
     def _browse(self, request: Request) -> Response:
-        is_query = "query" in request.query_params and "text/html" not in request.headers.get("accept", "")
-        if request.method not in ("GET", "HEAD") or is_query:
-            message = 'Operations are taken only by POST. Send {"query": "..."} as application/json.'
+        # A HEAD with a query would do all its work, and throw the answer away.
+        if request.method not in ("GET", "HEAD") or asks_for_operation(request):
+            message = 'Send {"query": "..."} by POST as application/json, or a query by GET as `?query=...`.'
             response = _refuse(request, malformed(message, HTTPStatus.METHOD_NOT_ALLOWED))
-            response.headers["allow"] = "GET, HEAD, POST"
+            response.headers["allow"] = "GET, POST" if request.method == "HEAD" else "GET, HEAD, POST"
             return response
         return RedirectResponse("../graphql") if request.scope["path"].endswith("/") else self._app.explorer.page()
 

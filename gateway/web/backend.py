@@ -75,6 +75,10 @@ class Backend:
             await upkeep.cancel()
             await self.fleet.close()
 
+    @property
+    def has_host_sign_in(self) -> bool:
+        return self._authenticate is not None
+
     def viewer_now(self, earlier: Viewer) -> Viewer | None:
         """What an earlier sign-in stands for under the present settings, or None. Its expiry is not looked at."""
         if earlier.portal:

@@ -16,7 +16,7 @@ from adapters.model.problem import ProblemCode, ProblemError
 from gateway.common.refusals import Refusal, forbidden, malformed, past_limit
 from gateway.web.backend import Backend
 from gateway.web.endpoint.exchange import Exchange, client_host, error_entries
-from gateway.web.endpoint.post import CancelOnHangUp, refusal_headers
+from gateway.web.endpoint.operations import CancelOnHangUp, refusal_headers
 from gateway.web.quotas import RETRY_SECONDS
 from schema.files.job_file import TICKET_PARAMETER
 

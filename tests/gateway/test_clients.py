@@ -15,11 +15,10 @@ def node(npm):
     return lambda *arguments: json.loads(subprocess.check_output(["node", *arguments], cwd=folder, timeout=60))
 
 
-def test_the_audit_finds_no_fault_but_the_lack_of_queries_by_get(scripted, node):
+def test_the_audit_finds_no_fault(scripted, node):
     results = node("audit.js", scripted.url, scripted.token())
     assert sum(result["name"].startswith("MUST") for result in results) >= 13
-    faults = [result for result in results if result["status"] != "ok"]
-    assert [fault for fault in faults if not (fault["name"].startswith("MAY") and "GET" in fault["name"])] == []
+    assert [result for result in results if result["status"] != "ok"] == []
 
 
 def test_the_reference_clients_run_every_kind_of_operation(scripted, node):

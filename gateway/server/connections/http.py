@@ -81,7 +81,7 @@ class HttpConnection(BoundedConnection, HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
-        if cycle.scope["method"] == "POST":
+        if cycle.scope["method"] == "POST" or b"query=" in cycle.scope["query_string"]:
             cycle.transport = _JoinedWrites(self.transport, self.loop)  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 

@@ -12,7 +12,7 @@ from starlette.types import Scope
 from adapters.model.problem import ProblemError
 from adapters.model.viewer import Viewer
 from gateway.common.logs import begin_request
-from gateway.common.refusals import Refusal, internal
+from gateway.common.refusals import Refusal, internal, malformed
 from gateway.web.backend import Backend
 from gateway.web.endpoint.payload import Parameters
 from schema.errors import error_entry
@@ -71,6 +71,8 @@ class Exchange:
     async def prepare(self, parameters: Parameters, viewer: Viewer) -> Operation:
         self.operation = await self._backend.service.prepare(parameters.query, parameters.operation_name, viewer)
         self.kind = self.operation.kind
+        if self.kind == "mutation" and not parameters.may_mutate:
+            raise malformed("A mutation is never taken by GET. Send it by POST.", HTTPStatus.METHOD_NOT_ALLOWED)
         return self.operation
 
     async def relay(self, operation: Operation, parameters: Parameters, viewer: Viewer, write: Write) -> None:

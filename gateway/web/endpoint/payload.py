@@ -20,15 +20,19 @@ class Parameters(NamedTuple):
     query: str
     operation_name: str | None
     variables: dict[str, Any] | None
+    may_mutate: bool = True
 
 
-def read_json(text: bytes, limits: Limits) -> Any:
+def read_json(text: bytes, limits: Limits, parameter: str | None = None) -> Any:
+    """Reads a whole request, or else one `parameter` of an address."""
     if len(text) > limits.max_json_values or text.count(b"{") + text.count(b"[") > limits.max_json_depth:
         _check_shape(text, limits)
     try:
         # Windows tools start a UTF-8 file with a byte order mark, which RFC 8259 lets a reader skip.
         return orjson.loads(text.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
+        if parameter:
+            raise malformed(f"`{parameter}` is not JSON: {error}. Send an object, percent-encoded.") from None
         raise malformed(f'The request is not JSON in UTF-8: {error}. Send {{"query": "..."}}.') from None
 
 

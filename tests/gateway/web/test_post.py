@@ -79,12 +79,6 @@ def test_a_body_saved_with_a_byte_order_mark_is_read(scripted):
     assert post(scripted, json.dumps(TYPENAME).encode("utf-8-sig")).json() == {"data": {"__typename": "Query"}}
 
 
-def test_get_runs_no_query(scripted):
-    response = scripted.http.get("/graphql", params=TYPENAME, headers=scripted.headers())
-    assert response.status_code == 405
-    assert "POST" in error_of(response.json())[1]
-
-
 def test_the_root_leads_a_browser_to_the_explorer(scripted):
     response = scripted.http.get("/", headers={"accept": "text/html"}, follow_redirects=True)
     assert str(response.url) == scripted.url

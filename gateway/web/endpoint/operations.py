@@ -1,24 +1,27 @@
-"""`POST /graphql`, following the GraphQL-over-HTTP specification. This hot path uses ASGI directly."""
+"""`POST` and `GET /graphql`, following the GraphQL-over-HTTP specification. This hot path uses ASGI directly."""
 
 import asyncio
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Self, cast
 
 import orjson
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from gateway.common.refusals import Refusal, malformed, past_limit
 from gateway.web.backend import Backend
-from gateway.web.endpoint import compression
+from gateway.web.endpoint import by_get, compression
 from gateway.web.endpoint.events import EventStream, hang_up
 from gateway.web.endpoint.exchange import Exchange, client_host, error_entries
 from gateway.web.endpoint.negotiation import GRAPHQL_RESPONSE, JSON, accepted, check_content
 from gateway.web.endpoint.payload import read_json, read_parameters
+from schema.errors import RequestError
 from schema.execution.json_text import Text, size_of
 
 
-async def answer_post(backend: Backend, scope: Scope, receive: Receive, send: Send) -> None:
+async def answer_operation(backend: Backend, scope: Scope, receive: Receive, send: Send) -> None:
+    is_get = scope["method"] == "GET"
     headers: dict[bytes, bytes] = dict(scope["headers"])
     client = client_host(scope)
     exchange = Exchange(backend, "http", client, headers.get(b"x-request-id", b"").decode("latin-1"))
@@ -28,20 +31,32 @@ async def answer_post(backend: Backend, scope: Scope, receive: Receive, send: Se
     reply_headers = [(b"x-request-id", exchange.id.encode()), (b"cache-control", b"no-store")]
     body: Text
     try:
+        if is_get:
+            reply_headers.append((b"x-content-type-options", b"nosniff"))
+            by_get.check_sender(HTTPConnection(scope), has_host_sign_in=backend.has_host_sign_in)
         # Before the body is read, so that a client with no token cannot make the gateway hold or parse one.
         authorization = headers.get(b"authorization", b"").decode("latin-1")
         exchange.viewer = viewer = await backend.sign_in(scope, authorization)
         await backend.rate.admit(viewer)
-        check_content(headers.get(b"content-type", b""), headers.get(b"content-encoding", b""))
+        if not is_get:
+            check_content(headers.get(b"content-type", b""), headers.get(b"content-encoding", b""))
         if not accept.single and not accept.stream:
             message = "Accept names no form that the gateway sends. Use application/json or text/event-stream."
             raise malformed(message, HTTPStatus.NOT_ACCEPTABLE)
         limits = backend.settings.limits
+        # A GET's body means nothing, but a hang-up is told only after it.
         request = await _read_body(receive, int(headers.get(b"content-length", 0)), limits.max_body_bytes)
-        parameters = read_parameters(read_json(request, limits))
+        if is_get:
+            parameters = by_get.read_address(scope["query_string"], limits)
+        else:
+            parameters = read_parameters(read_json(request, limits))
         del request
         with CancelOnHangUp(receive) as watch:
             operation = await exchange.prepare(parameters, viewer) if accept.single else None
+            if operation is None and is_get:
+                # A mutation gets its 405 before the stream begins. Other faults are the stream's to report.
+                with suppress(RequestError):
+                    await exchange.prepare(parameters, viewer)
             # A mutation runs to its end, and a stream watches for the hang-up itself.
             if operation is None or operation.kind != "query":
                 watch.stop()
@@ -117,6 +132,8 @@ def refusal_headers(refusal: Refusal, *, had_token: bool) -> list[tuple[bytes, b
     if refusal.status is HTTPStatus.UNAUTHORIZED:
         # RFC 6750, section 3.1: a request with no token gets no error code.
         return [(b"www-authenticate", b'Bearer realm="hpcql"' + (b', error="invalid_token"' if had_token else b""))]
+    if refusal.status is HTTPStatus.METHOD_NOT_ALLOWED:
+        return [(b"allow", b"POST")]
     wait = refusal.problem.retry_after_seconds
     return [] if wait is None else [(b"retry-after", b"%d" % wait)]
 
