@@ -8,6 +8,7 @@ from adapters.schedulers.common.units import MIB, parse_duration, parse_size
 from adapters.schedulers.slurm import values
 from adapters.schedulers.slurm.labels import LABELS
 from adapters.schedulers.slurm.states import is_fixed_word
+from adapters.schedulers.slurm.values import UNSET
 
 _PUBLIC = frozenset(
     {
@@ -29,11 +30,9 @@ _CHOSEN_BY_PEOPLE = frozenset(
 
 def _is_unset(key: str, value: str) -> bool:
     """A job may be named `None` or `N/A`, and so may its comment."""
-    if key == "Name":
-        return not value
-    if (key == "Comment" and values.MARKER.fullmatch(value)) or (key == "Sockets" and value == "*"):
-        return True
-    return value in ("", "(null)") if key in _CHOSEN_BY_PEOPLE else value in values.UNSET
+    if value in UNSET:
+        return not value or (key != "Name" and (value == "(null)" or key not in _CHOSEN_BY_PEOPLE))
+    return bool(values.MARKER.fullmatch(value)) if key == "Comment" else key == "Sockets" and value == "*"
 
 
 def _after(sign: str) -> Callable[[str], str | None]:

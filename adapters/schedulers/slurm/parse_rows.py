@@ -9,6 +9,8 @@ from adapters.model.native import SEPARATOR
 from adapters.schedulers.slurm.ids import legible_number
 
 MARK = re.compile(r"~[\w-]+", re.ASCII)
+# A piece can have megabytes. One call on so much text would hold the GIL, and so the event loop, for tens of ms.
+_PART_BYTES = 1 << 16
 
 
 def new_mark() -> str:
@@ -31,6 +33,10 @@ class RowReader(ABC):
         """Raises ValueError for a row that makes no sense."""
 
     def feed(self, piece: bytes) -> None:
+        for start in range(0, len(piece), _PART_BYTES):
+            self._feed_part(piece[start : start + _PART_BYTES])
+
+    def _feed_part(self, piece: bytes) -> None:
         searched = max(len(self._rest) - len(self._row_end), 0)
         self._rest += piece
         end = self._rest.rfind(self._row_end, searched)

@@ -27,6 +27,7 @@ _ANY_GPU = re.compile(r"(?:gres[:/])?(?:gpu|shard|mps|none)(?:[:=].*)?", re.IGNO
 _CPU = re.compile(r"cpu[:=].*", re.IGNORECASE)
 
 GPU_PARTS = ("shard", "mps")
+_REQUEST_COLUMNS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
 
 # Such as `gpu:2`, `gres:gpu:a100:2` (21.08), `gres/gpu=2` (23.11), or a node's `gpu:(null):2(IDX:0,3)`.
 _GRES_ENTRY = re.compile(
@@ -159,10 +160,13 @@ def has_gpu_parts(gres: str) -> bool:
 
 def requested_gpus(columns: Mapping[str, str], nodes: int, tasks: int, sockets_per_node: int) -> int:
     """A job's GPUs, from squeue's `tres-per-*`. Its shards or MPS on a node all lie on one GPU, which counts as one."""
-    times = {"job": 1, "node": nodes, "socket": nodes * sockets_per_node, "task": tasks}
-    requests = [(columns.get(f"tres-per-{unit}", ""), count) for unit, count in times.items()]
-    most = max(whole_gpus(gres) * count for gres, count in requests)
-    return most or (nodes if any(has_gpu_parts(gres) for gres, _ in requests) else 0)
+    return _most_gpus(tuple(map(columns.get, _REQUEST_COLUMNS)), (1, nodes, nodes * sockets_per_node, tasks), nodes)
+
+
+@lru_cache(maxsize=4096)
+def _most_gpus(requests: tuple[str | None, ...], times: tuple[int, ...], nodes: int) -> int:
+    most = max(whole_gpus(gres or "") * count for gres, count in zip(requests, times, strict=True))
+    return most or (nodes if any(has_gpu_parts(gres or "") for gres in requests) else 0)
 
 
 def gpu_columns(release: tuple[int, ...]) -> tuple[str, ...]:

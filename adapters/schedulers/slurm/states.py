@@ -1,6 +1,7 @@
 """Slurm's words for a job's state, and its reason codes, each with a uniform code and a sentence."""
 
 import re
+from functools import lru_cache
 
 from adapters.model.job import JobOutcome, JobState, Reason, ReasonCode
 from adapters.schedulers.common.reasons import reason
@@ -185,6 +186,7 @@ _IN_WORDS = {
 _MERGED = re.compile(r"(.*?)((?:,[A-Z][A-Za-z]+)+)", re.DOTALL)
 
 
+@lru_cache(maxsize=4096)
 def waiting(state: JobState, text: str, is_held: bool, has_dependency: bool) -> tuple[JobState, Reason]:
     """The state and reason of a job that has not started. Slurm holds a job by setting its priority to 0."""
     word = _word(text)
@@ -207,6 +209,7 @@ def is_fixed_word(text: str) -> bool:
     return text in _KNOWN or (match is not None and match["what"].lower() in _COUNTED)
 
 
+@lru_cache(maxsize=4096)
 def first_of_merged(text: str) -> str | None:
     """The range's own reason, where squeue has added those of tasks that it folded in: `Priority,JobHeldUser`."""
     match = _MERGED.fullmatch(text)
