@@ -10,7 +10,6 @@ import strawberry
 from adapters.cluster.fleet import BY_ID, Filter, Page, PageRequest, over_tasks, task_count, task_counts
 from adapters.model import job as model
 from adapters.model.job import JobOutcome, JobState, OutputStream, ReasonCode
-from adapters.model.native import OpenRecord
 from adapters.model.problem import bad_input, over_limit
 from adapters.model.spec import JobAction
 from adapters.model.usage import usage_of, wait_seconds
@@ -42,11 +41,6 @@ After = Annotated[str | None, about("The `endCursor` of the page before.")]
 Stream = Annotated[OutputStream, about("Which file.")]
 
 _FAILURES = tuple(each for each in JobOutcome if each is not JobOutcome.SUCCEEDED)
-_NATIVE = {kind: scheduler.native for kind, scheduler in SCHEDULERS.items()}
-
-
-def _native(job: model.Job, _context: Context) -> OpenRecord | None:
-    return OpenRecord(_NATIVE[job.record.scheduler], job.record) if job.record else None
 
 
 def _path(stream: OutputStream) -> Read:
@@ -251,8 +245,8 @@ class Job(Node):
 
     waiting: details.Waiting | None = plain("Where it stands in line. Null unless it is QUEUED.", details.waiting)
 
-    native: NativeJob | None = plain(
-        "The scheduler's own record, typed. Null only where the gateway alone knows the job.", _native
+    record: NativeJob | None = plain(
+        "The scheduler's own record, typed. Null only where the gateway alone knows the job.", name="native"
     )
     allowed_actions: list[JobAction] = plain(
         "What the viewer could do to it now: for drawing buttons.", _allowed_actions
@@ -375,5 +369,7 @@ class Job(Node):
     )
     @staticmethod
     def attributes(job: Root, info: Info, names: Names = None) -> list[Attribute] | None:
-        record, labels = _native(job, info.context), info.context.fleet.info[job.cluster].labels
-        return attributes(record.entries(), names, labels, record.record.scheduler) if record else None
+        if (record := job.record) is None:
+            return None
+        entries = SCHEDULERS[record.scheduler].native.open(record).entries()
+        return attributes(entries, names, info.context.fleet.info[job.cluster].labels, record.scheduler)

@@ -58,7 +58,7 @@ WAITING = (JobState.SUBMITTED, JobState.QUEUED, JobState.HELD, JobState.BLOCKED)
 STARTED = (JobState.RUNNING, JobState.SUSPENDED)
 
 
-class Reason(Struct, frozen=True, gc=False):
+class Reason(Struct, frozen=True, gc=False, cache_hash=True):
     code: ReasonCode
     explanation: str
     """Always our own words: everyone who sees the job reads it."""

@@ -108,12 +108,12 @@ class NativeSpec:
     def shows(self, key: str, restricted: bool) -> bool:
         return not restricted or self.is_public(key)
 
-    def absence_test(self, restricted: bool) -> Callable[[str, str], bool]:
-        """Returns the test of whether a value counts as absent, for the keys that this reader is shown."""
-        return self._is_unset_or_free_text if restricted and self.reason_key else self.is_unset
+    def absence_test(self, key: str, restricted: bool) -> Callable[[str, str], bool]:
+        """Returns the test of whether a value counts as absent, for a key that this reader is shown."""
+        return self._is_unset_or_free_text if restricted and key == self.reason_key else self.is_unset
 
     def _is_unset_or_free_text(self, key: str, value: str) -> bool:
-        return self.is_unset(key, value) or (key == self.reason_key and not self.is_fixed_reason(value))
+        return self.is_unset(key, value) or not self.is_fixed_reason(value)
 
     def open(self, record: Record) -> "OpenRecord":
         return OpenRecord(self, record)
@@ -128,10 +128,13 @@ class OpenRecord(Struct, frozen=True, gc=False):
     def get(self, key: str) -> str | None:
         spec, record = self.spec, self.record
         value = record.get(key) if spec.shows(key, record.restricted) else None
-        return None if value is None or spec.absence_test(record.restricted)(key, value) else value
+        return None if value is None or spec.absence_test(key, record.restricted)(key, value) else value
 
     def entries(self) -> list[tuple[str, str]]:
         spec, record = self.spec, self.record
         pairs = zip(record.keys, record.packed_values.split(SEPARATOR), strict=False)
-        is_absent = spec.absence_test(record.restricted)
-        return [(key, text) for key, text in pairs if not is_absent(key, text) and spec.shows(key, record.restricted)]
+        if not record.restricted:
+            return [(key, text) for key, text in pairs if not spec.is_unset(key, text)]
+        return [
+            (key, text) for key, text in pairs if spec.is_public(key) and not spec.absence_test(key, True)(key, text)
+        ]

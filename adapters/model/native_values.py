@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from adapters.model.native import SEPARATOR, NativeField, NativeSpec, OpenRecord, ValueType
+from adapters.model.native import SEPARATOR, NativeField, NativeSpec, Record, ValueType
 
 CACHED_LAYOUTS = 64
 
@@ -33,67 +33,68 @@ def _converter(field: NativeField) -> Callable[[str], object]:
     return convert
 
 
+_Place = tuple[int, str, int, Callable[[str, str], bool], Callable[[str], object] | None]
+"""Which field a value is for, its key, its position in the record, its absence test, and its converter if any."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Layout:
-    """The positions of some fields' values, in the records that have one particular tuple of keys."""
+    """Where some fields' values are, in the records that have one particular tuple of keys."""
 
-    fields: list[tuple[list[tuple[str, int]], Callable[[str], object], bool]]
-    """For each field: its keys with their positions, its converter, and whether it is repeated."""
+    single: list[_Place]
+    """A field's keys come in reverse, so the first that is set is the last to be written."""
+    repeated: list[_Place]
     end: int
     """How many of a record's values must be unpacked to reach them all."""
 
 
 def _layout(spec: NativeSpec, fields: Sequence[NativeField], present: tuple[str, ...], restricted: bool) -> _Layout:
-    found = []
-    for field in fields:
+    single: list[_Place] = []
+    repeated: list[_Place] = []
+    for slot, field in enumerate(fields):
         keys = [key for key in field.keys if spec.shows(key, restricted)]
         if field.repeated:
-            places = [(key, at) for at, key in enumerate(present) if key in keys]
+            places, found = repeated, [(key, at) for at, key in enumerate(present) if key in keys]
         else:
-            places = [(key, present.index(key)) for key in keys if key in present]
-        found.append((places, str if field.convert is str else _converter(field), field.repeated))
-    return _Layout(found, 1 + max((at for places, _, _ in found for _, at in places), default=0))
+            places, found = single, [(key, present.index(key)) for key in reversed(keys) if key in present]
+        convert = None if field.convert is str else _converter(field)
+        places += [(slot, key, at, spec.absence_test(key, restricted), convert) for key, at in found]
+    return _Layout(single, repeated, 1 + max((at for _, _, at, _, _ in single + repeated), default=0))
 
 
-def values_reader(spec: NativeSpec, fields: Sequence[NativeField]) -> Callable[[OpenRecord], list[Any]]:
-    """Makes a function that reads all these fields at once, since unpacking a record costs more than reading it."""
-    absence_tests = [spec.absence_test(restricted) for restricted in (False, True)]
+def values_reader(spec: NativeSpec, fields: Sequence[NativeField]) -> Callable[[Record], list[Any]]:
+    """Makes a function that reads all these fields at once, since unpacking a record costs more than reading it.
+
+    Like `NativeSpec.open`, it gives only what the record's reader may see.
+    """
+    nulls: list[Any] = [None] * len(fields)
     last: tuple[tuple[str, ...] | None, list[_Layout]] = None, []
 
     @lru_cache(maxsize=CACHED_LAYOUTS)
     def layouts_for(keys: tuple[str, ...]) -> list[_Layout]:
         return [_layout(spec, fields, keys, restricted) for restricted in (False, True)]
 
-    def read(opened: OpenRecord) -> list[Any]:
+    def read(record: Record) -> list[Any]:
         nonlocal last
-        record = opened.record
         # Neighbours in a list mostly share their keys, which are slow to hash.
         keys, layouts = last  # Read once, since another thread may replace it.
         if record.keys is not keys:
             _, layouts = last = record.keys, layouts_for(record.keys)
-        layout, is_unset = layouts[record.restricted], absence_tests[record.restricted]
-        texts = record.packed_values.split(SEPARATOR, layout.end)
-        values: list[Any] = []
-        for places, convert, is_repeated in layout.fields:
-            if is_repeated:
-                values.append(_repeated_values(is_unset, places, texts, convert))
-                continue
-            for key, at in places:
-                if not is_unset(key, texts[at]):
-                    values.append(convert(texts[at]))
-                    break
-            else:
-                values.append(None)
+        layout = layouts[record.restricted]
+        texts, values = record.packed_values.split(SEPARATOR, layout.end), nulls.copy()
+        for slot, key, at, is_absent, convert in layout.single:
+            if not is_absent(key, text := texts[at]):
+                values[slot] = text if convert is None else convert(text)
+        if layout.repeated:
+            _add_repeated(values, layout.repeated, texts)
         return values
 
     return read
 
 
-def _repeated_values(
-    is_unset: Callable[[str, str], object],
-    places: list[tuple[str, int]],
-    texts: list[str],
-    convert: Callable[[str], object],
-) -> list[object] | None:
-    values = (convert(texts[at]) for key, at in places if not is_unset(key, texts[at]))
-    return [value for value in values if value is not None] or None
+def _add_repeated(values: list[Any], places: list[_Place], texts: list[str]) -> None:
+    for slot, key, at, is_absent, convert in places:
+        if not is_absent(key, text := texts[at]) and (value := text if convert is None else convert(text)) is not None:
+            if values[slot] is None:
+                values[slot] = []
+            values[slot].append(value)

@@ -26,14 +26,14 @@ TYPES: dict[ValueType, Any] = {
 
 def _field_reader(spec: NativeSpec, field: NativeField) -> Read:
     read = values_reader(spec, [field])
-    return lambda opened, _context: read(opened)[0]
+    return lambda record, _context: read(record)[0]
 
 
 def _native_type(scheduler: type[Scheduler]) -> type:
     spec, kind = scheduler.native, scheduler.kind
     by_name = {field.name: field for field in spec.fields}
     members: dict[str, Any] = {
-        "is_type_of": staticmethod(lambda opened, _info: opened.record.scheduler == kind),
+        "is_type_of": staticmethod(lambda record, _info: record.scheduler == kind),
         READ_TOGETHER: staticmethod(lambda names: values_reader(spec, [by_name[name] for name in names])),
     }
     annotations = members["__annotations__"] = {}

@@ -9,7 +9,7 @@ from typing import Any
 from adapters.cluster.jobs.arrays import once_for_an_array
 from adapters.model import usage
 from adapters.model.job import Job, JobState
-from adapters.model.native import NativeField, NativeSpec, OpenRecord, ValueType
+from adapters.model.native import NativeField, NativeSpec, ValueType
 from adapters.model.native_values import values_reader
 from adapters.schedulers.protocol import Scheduler
 from adapters.schedulers.registry import ENTRY_POINTS
@@ -130,13 +130,12 @@ def _shown(spec: NativeSpec, key: str) -> Shown:
 
 
 def _native_field(name: str, declared: Mapping[type[Scheduler], NativeField]) -> Field:
-    readers = {each.kind: (each.native, values_reader(each.native, [field])) for each, field in declared.items()}
+    readers = {each.kind: values_reader(each.native, [field]) for each, field in declared.items()}
 
     def read(job: Job) -> Any:
         if (record := job.record) is None or record.scheduler not in readers:
             return None
-        spec, read_values = readers[record.scheduler]
-        return read_values(OpenRecord(spec, record))[0]
+        return readers[record.scheduler](record)[0]
 
     shown = {_shown(each.native, key) for each, field in declared.items() for key in field.keys}
     value_type = next(iter(declared.values())).type

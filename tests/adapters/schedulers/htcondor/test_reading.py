@@ -46,7 +46,7 @@ def setting(**values):
 
 def typed(job):
     spec = Htcondor.native
-    values = values_reader(spec, spec.fields)(spec.open(job.record))
+    values = values_reader(spec, spec.fields)(job.record)
     return {field.name: value for field, value in zip(spec.fields, values, strict=True)}
 
 
