@@ -46,7 +46,7 @@ class OutputReader:
         wanted = Slice(path, name, must_belong_to, offset, limit, job.state is JobState.FINISHED)
         key = user, self._access.asker(viewer)
         if key not in self._batchers:
-            read = partial(output_files.read_slices, replace(self._runners.of(user), asker=key[1]))
+            read = partial(output_files.read_slices, replace(self._runners.for_reading(user), asker=key[1]))
             self._batchers[key] = CommandBatcher(read, self._runners.tasks, output_files.FILES_A_COMMAND)
         async with Deadline(self._runners.settings.deadline_seconds, "Reading output"):
             chunk = (await self._batchers[key].ask([wanted]))[wanted]

@@ -31,6 +31,8 @@ class Command:
     """Whose share of the shell pool it uses. None for a read that serves everyone: some shells are kept for those."""
     is_bulk: bool = False
     """It is part of a download, and so runs on connections of its own, where it holds up no other kind of command."""
+    is_repeatable: bool = False
+    """It changes nothing. So it starts as soon as it arrives, and is sent again if no word of its start comes back."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 
+from adapters.transport.compression import Link
 from adapters.transport.connection import Dialer
 from adapters.transport.local import LocalDialer, own_user
 from adapters.transport.pool import Limits, Pool
@@ -53,4 +54,5 @@ def open_transport(
         retires_before_rekey=False,
     )
     pool, bulk_pool = (Pool(dialer, each, ShellSetup(setup, env, extra_path), login) for each in (limits, bulk_limits))
-    return ShellTransport(login, dialer, pool, bulk_pool, act_as, min_uid, service_users)
+    link = Link(ssh.compress if ssh else False)
+    return ShellTransport(login, dialer, pool, bulk_pool, link, act_as, min_uid, service_users)

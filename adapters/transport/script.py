@@ -6,10 +6,14 @@ The gateway and a shell alternate, so that the shell never reads ahead into inpu
     gateway  sends the deadline           shell  runs the command, and marks its exit code
     gateway  sends an empty line, which cancels the watchdog
 
-Nothing runs until the deadline's line has arrived. A mark is `\036`, a random marker, a word and a newline, on both
-streams. Descriptor 7 reads from the gateway, and 5 from a spooled stdin. No variable here is exported to a command.
+Nothing runs until the deadline has arrived. A command that is safe to repeat has it in its definition, which saves a
+round trip. A long stdin follows the definition, when the shell has marked `spool`.
+
+A mark is `\036`, a random marker, a word and a newline, on both streams. Descriptor 7 reads from the gateway, and 5
+from a spooled stdin. No variable here is exported to a command.
 """
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -25,6 +29,13 @@ INLINE_STDIN_BYTES = 8192
 """Longer input is spooled to a file, because bash reads its script from a pipe a byte at a time."""
 HELD_OUTPUT_BYTES = 16 << 20
 """The most that a command which outlives its caller may print, since the cluster holds it in memory."""
+GZIP_COMMANDS = ("split -a 6 -b 262144 --filter='exec gzip'", "gzip")
+"""The first that works compresses replies. gzip 1.12 writes nothing until it has 256 KiB of output, which is most of a
+long listing, so GNU's split starts one for each piece."""
+GZIP_FOLLOWS = "gzip"
+"""The word in place of `begin`, if stdout will be compressed."""
+GZIP_FAILED = "gzip-failed"
+"""Stands beside the exit code in the last mark."""
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _EXPORTED = re.compile(rb"^(?:export|declare -x) ([A-Za-z_][A-Za-z0-9_]*)", re.MULTILINE)
@@ -60,30 +71,51 @@ unset TMOUT
 hpcql_tool() (PATH=/usr/bin:/bin:$PATH; exec "$@")
 hpcql_sh() { [ -z "${BASH_VERSION-}" ] || exec "$BASH" --norc -p "$@"; exec /bin/sh "$@"; }
 hpcql_drain() { hpcql_tool tail -c "$1" || hpcql_tool cat >/dev/null; }
-hpcql_begin() { hpcql_mark begin; read -r hpcql_seconds || exit; }
+hpcql_begin() { hpcql_mark "$1"; [ -n "$hpcql_seconds" ] || read -r hpcql_seconds || exit; }
 hpcql_end() { exec 5<&-; unset -f hpcql_command; hpcql_mark "$1"; }
 hpcql_watched() {
-  hpcql_begin
+  hpcql_begin begin
   hpcql_watchdog "$hpcql_seconds" >/dev/null 2>&1 5<&- &
   hpcql_command
   hpcql_end "$?"
   wait
 }
 hpcql_outliving() {
-  hpcql_begin
+  hpcql_begin begin
   { hpcql_code=$(
     { { { hpcql_command 2>&1 >&4; echo "$?" >&6; } | hpcql_drain "$1" >&2; } 4>&1 | hpcql_drain "$1" >&3; } 6>&1
   ); } 3>&1
   hpcql_end "$hpcql_code"
 }
 hpcql_spool() {
-  hpcql_mark begin
+  hpcql_mark spool
   hpcql_file=$(hpcql_tool mktemp "${TMPDIR:-/tmp}/hpcql.XXXXXXXX" || hpcql_tool mktemp "$HOME/.hpcql.XXXXXXXX") &&
     exec 4>"$hpcql_file" 5<"$hpcql_file" && hpcql_tool rm -f "$hpcql_file" &&
     hpcql_tool head -c "$1" >&4 || { hpcql_mark 1; hpcql_tool cat >/dev/null; exit; }
   exec 4>&-
-  hpcql_mark 0
 }
+"""
+
+# A shell looks for gzip when it first needs it, and does without if there is none. split runs its filter with $SHELL,
+# and gzip takes options from $GZIP.
+_COMPRESSION = r"""
+unset hpcql_gzip_command
+hpcql_gzip() (unset GZIP; export SHELL=/bin/sh; eval "hpcql_tool $1") 3>&- 4>&- 5<&- 6>&- 7<&-
+hpcql_find_gzip() {{
+  for hpcql_each in {commands}; do
+    echo | hpcql_gzip "$hpcql_each" >/dev/null 2>&1 && {{ echo "$hpcql_each"; return; }}
+  done
+}}
+hpcql_compressed() {{
+  [ -n "${{hpcql_gzip_command=$(hpcql_find_gzip)}}" ] || {{ hpcql_watched; return; }}
+  hpcql_begin {follows}
+  hpcql_watchdog "$hpcql_seconds" >/dev/null 2>&1 5<&- &
+  {{ hpcql_code=$(
+    {{ {{ hpcql_command; printf %s "$?" >&6; }} | hpcql_gzip "$hpcql_gzip_command" >&3 || printf {failed}; }} 6>&1
+  ); }} 3>&1
+  hpcql_end "$hpcql_code"
+  wait
+}}
 """
 
 # Runs in a login shell, whose options, aliases and traps the `exec` then leaves behind. Its text comes in a variable,
@@ -156,7 +188,8 @@ def start(marker: str, seconds: int, setup: str | None, env: Mapping[str, str], 
 
 def define_functions(marker: str) -> bytes:
     """A script that defines the shell's functions, marks `begin`, lists the exported variables, and marks 0."""
-    functions = _MARK + _WATCHDOG + _FUNCTIONS
+    compression = _COMPRESSION.format(commands=quote(GZIP_COMMANDS), follows=GZIP_FOLLOWS, failed=GZIP_FAILED)
+    functions = _MARK + _WATCHDOG + _FUNCTIONS + compression
     return _encode(f"{{{functions}hpcql_marker={marker}; hpcql_mark begin; export -p; hpcql_mark 0; }}\n")
 
 
@@ -164,13 +197,18 @@ def exported_names(listing: bytes) -> frozenset[str]:
     return frozenset(name.decode() for name in _EXPORTED.findall(listing))
 
 
-def spool(marker: str, size: int) -> bytes:
-    """A script that marks `begin`, stores `size` bytes as the next command's stdin, and marks 0 if all were stored."""
-    return _encode(f"{{ hpcql_marker={marker}; hpcql_spool {size}; }}\n")
-
-
 def is_spooled(command: Command) -> bool:
     return len(command.stdin) > INLINE_STDIN_BYTES
+
+
+def starts_at_once(command: Command) -> bool:
+    """Whether it runs as soon as it is defined. One with a long stdin does not, since its deadline would be stale."""
+    return command.is_repeatable and not is_spooled(command)
+
+
+def deadline(seconds: float) -> str:
+    """The remote deadline is a second later than ours, so that it is the gateway that reports the time-out."""
+    return str(math.ceil(seconds) + 1)
 
 
 def max_output_bytes(command: Command) -> int:
@@ -184,8 +222,11 @@ def check(command: Command) -> None:
     _encode(_exports(command.env) + quote(command.argv))
 
 
-def define(marker: str, command: Command, exported: Iterable[str]) -> bytes:
-    """A script that defines the command, marks `begin`, and runs the command once the deadline's line arrives."""
+def define(marker: str, command: Command, exported: Iterable[str], seconds: float, *, compress: bool) -> bytes:
+    """A script that defines the command, marks `begin`, and runs the command once it has the deadline.
+
+    For a long stdin it first marks `spool` and stores that many bytes. If it cannot, it marks 1 and runs nothing.
+    """
     prefixes = tuple(name[:-1] for name in command.unset if name.endswith("*"))
     names = [name for name in exported if name in command.unset or name.startswith(prefixes)]
     unset = f"unset {quote(names)}; " if names else ""
@@ -197,8 +238,13 @@ def define(marker: str, command: Command, exported: Iterable[str]) -> bytes:
         feed, source = "", "</dev/null"
     run = quote(command.argv) if command.argv[0] == FULL_ENV_SH else f"exec {quote(command.argv)}"
     body = f"{feed}({unset}{_exports(command.env)}{run}) {source} 3>&- 4>&- 5<&- 6>&- 7<&-"
-    how = f"hpcql_outliving {max_output_bytes(command) + 1}" if command.outlives_caller else "hpcql_watched"
-    return _encode(f"{{ hpcql_marker={marker}; hpcql_command() {{ {body}; }}; {how}; }}\n")
+    if command.outlives_caller:
+        how = f"hpcql_outliving {max_output_bytes(command) + 1}"
+    else:
+        how = "hpcql_compressed" if compress else "hpcql_watched"
+    spool = f"hpcql_spool {len(command.stdin)}; " if is_spooled(command) else ""
+    variables = f"hpcql_marker={marker} hpcql_seconds={deadline(seconds) if starts_at_once(command) else ''}"
+    return _encode(f"{{ {variables}; hpcql_command() {{ {body}; }}; {spool}{how}; }}\n")
 
 
 def _exports(env: Mapping[str, str]) -> str:

@@ -1,9 +1,10 @@
 """Starts one long-lived shell and runs commands in it. `script` writes the text that the shell is sent."""
 
 import asyncio
-import math
 import re
 import secrets
+import time
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from functools import partial
 from adapters.model.command import Command, Reply, Stream
 from adapters.model.problem import Problem, ProblemCode
 from adapters.transport import script
+from adapters.transport.compression import Inflater, Link
 from adapters.transport.connection import Channel, ChannelLostError, ChannelRefusedError, Connection, NoAnswerError
 from adapters.transport.errors import ConnectError, Step, not_run, output_tail
 from adapters.transport.marks import MarkFinder
@@ -43,6 +45,7 @@ class Shell:
         self._worker = Worker()
         self._channel: Channel | None = None
         self._is_closed = False
+        self._begin_word = ""
         self._exported: frozenset[str] = frozenset()
         self._stray_output = b""
         self._new_marker()
@@ -62,12 +65,18 @@ class Shell:
             )
             raise ConnectError(Step.SHELL, message, code=ProblemCode.TIMEOUT) from None
 
-    async def prepare(self, command: Command, answer_seconds: float) -> None:
-        """Sends the command and all its stdin to the shell, without starting it. After a failure, a retry is safe."""
+    async def prepare(self, command: Command, seconds: float, answer_seconds: float, link: Link) -> None:
+        """Sends the command and all its stdin. Only one that is safe to repeat starts, so a failure can be retried."""
+        # A download may be compressed already, and on a fast link gzip would limit its speed.
+        compress = link.should_compress and not command.is_bulk
+        define = partial(script.define, command=command, exported=self._exported, seconds=seconds, compress=compress)
+        try:
+            async with asyncio.timeout(answer_seconds):
+                link.note_round_trip(await self._call(partial(self._begin, define)))
+        except TimeoutError:
+            raise NoAnswerError from None
         if script.is_spooled(command):
-            await self._begin_within(answer_seconds, partial(script.spool, size=len(command.stdin)))
             await self._call(partial(self._upload, command.stdin))
-        await self._begin_within(answer_seconds, partial(script.define, command=command, exported=self._exported))
 
     async def run(self, command: Command, seconds: float, stream: Stream | None) -> Reply:
         """Runs the prepared command, and returns its reply."""
@@ -92,13 +101,6 @@ class Shell:
         if self._is_closed:
             raise ChannelLostError
         return await asyncio.wrap_future(self._worker.submit(step))
-
-    async def _begin_within(self, seconds: float, write_script: Callable[[str], bytes]) -> None:
-        try:
-            async with asyncio.timeout(seconds):
-                await self._call(partial(self._begin, write_script))
-        except TimeoutError:
-            raise NoAnswerError from None
 
     def _start(self, shell_setup: ShellSetup, sudo: bool, answer_seconds: float | None) -> None:
         try:
@@ -147,7 +149,8 @@ class Shell:
 
     def _upload(self, stdin: bytes) -> None:
         self._live_channel.send(stdin)
-        if self._next_mark() != "0":
+        self._begin_word = self._next_mark()
+        if self._begin_word == "1":
             message = f"A command's input could not be stored for {self._who}. Make room in $TMPDIR or /tmp there."
             raise not_run(ProblemCode.COMMAND_FAILED, message, self.stray_output)
 
@@ -164,14 +167,24 @@ class Shell:
                 raise TransportError(Problem(ProblemCode.LIMIT_EXCEEDED, message), may_have_run=True)
             sink(piece)
 
-        # The remote deadline is a second later than ours, so that it is the gateway that reports the time-out.
-        self._live_channel.send(b"%d\n" % (math.ceil(seconds) + 1))
-        word = self._next_mark(partial(take, stream or stdout.append), partial(take, stderr.append))
+        if not script.starts_at_once(command):
+            self._live_channel.send(f"{script.deadline(seconds)}\n".encode())
+        read = self._inflate_to_next_mark if self._begin_word == script.GZIP_FOLLOWS else self._next_mark
+        word = read(partial(take, stream or stdout.append), partial(take, stderr.append))
         if not word.isdecimal():
             raise ChannelLostError
         with suppress(ChannelLostError):  # The reply is complete even if the watchdog cannot be cancelled.
             self._live_channel.send(b"\n")
         return Reply(int(word), b"".join(stdout), b"".join(stderr))
+
+    def _inflate_to_next_mark(self, stdout: Stream, stderr: Stream) -> str:
+        inflater = Inflater(stdout)
+        with suppress(zlib.error):
+            word = self._next_mark(inflater.feed, stderr)
+            if inflater.is_complete and script.GZIP_FAILED not in word:
+                return word
+        message = f"gzip failed on a reply for {self._who}. Try again, or set ssh.compress = false."
+        raise TransportError(Problem(ProblemCode.COMMAND_FAILED, message), may_have_run=True)
 
     @property
     def _live_channel(self) -> Channel:
@@ -185,10 +198,12 @@ class Shell:
         self._stray_output = b""
         return marker
 
-    def _begin(self, write_script: Callable[[str], bytes]) -> None:
-        """Sends a script with a new marker, and waits for it to mark `begin`."""
-        self._live_channel.send(write_script(self._new_marker()))
-        self._next_mark()
+    def _begin(self, write_script: Callable[[str], bytes]) -> float:
+        """Sends a script with a new marker, and returns the seconds until its first mark."""
+        text, sent_at = write_script(self._new_marker()), time.monotonic()
+        self._live_channel.send(text)
+        self._begin_word = self._next_mark()
+        return time.monotonic() - sent_at
 
     def _next_mark(self, stdout: Stream | None = None, stderr: Stream | None = None) -> str:
         """Reads both streams up to their next mark, and returns that mark's word."""

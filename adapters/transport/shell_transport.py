@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from adapters.model.command import Command, Reply, Stream
 from adapters.model.problem import Problem, ProblemCode
 from adapters.transport import script
+from adapters.transport.compression import Link
 from adapters.transport.connection import ChannelLostError, Dialer
 from adapters.transport.errors import not_run
 from adapters.transport.pool import ANSWER_SECONDS, Pool
@@ -23,6 +24,8 @@ NEW_SHELLS_TRIED = 3
 class _Attempt:
     deadline: float
     has_started: bool = False
+    may_have_run: bool = False
+    """Before `has_started`, this holds only of a command that is safe to repeat."""
     new_shells_lost: int = 0
 
     @property
@@ -37,6 +40,7 @@ class ShellTransport:
         dialer: Dialer,
         pool: Pool,
         bulk_pool: Pool,
+        link: Link,
         act_as: ActAs,
         min_uid: int,
         service_users: Collection[str],
@@ -45,6 +49,7 @@ class ShellTransport:
         self._dialer = dialer
         self._pool = pool
         self._bulk_pool = bulk_pool
+        self._link = link
         self._act_as = act_as
         self._user_check = UserCheck(self.run, min_uid, service_users)
 
@@ -71,6 +76,10 @@ class ShellTransport:
             if not timeout.expired():
                 raise
             raise self._timed_out(command, attempt) from None
+        except TransportError as error:
+            if attempt.may_have_run and not error.may_have_run:  # A later try failed to connect.
+                raise TransportError(error.problem, may_have_run=True) from None
+            raise
 
     async def close(self) -> None:
         await asyncio.gather(self._pool.close(), self._bulk_pool.close())
@@ -96,16 +105,17 @@ class ShellTransport:
             try:
                 async with pool.lend(login, user, command.asker) as shell:
                     answer_seconds = min(ANSWER_SECONDS, max(MIN_ANSWER_SECONDS, attempt.seconds_left / 2))
-                    await shell.prepare(command, answer_seconds)
-                    attempt.has_started = True
+                    attempt.may_have_run = script.starts_at_once(command)
+                    await shell.prepare(command, attempt.seconds_left, answer_seconds, self._link)
+                    attempt.has_started = attempt.may_have_run = True
                     return await shell.run(command, attempt.seconds_left, stream)
             except ChannelLostError:
                 attempt.new_shells_lost += not shell.has_run
                 if attempt.has_started or attempt.new_shells_lost == NEW_SHELLS_TRIED:
-                    when = "while it ran" if attempt.has_started else "before it started"
+                    when = "while it ran" if attempt.has_started else "before it was seen to start"
                     message = f"The connection to {shell.connection.host} was lost with {_name(command)}, {when}."
                     problem = Problem(ProblemCode.CLUSTER_UNREACHABLE, f"{message} Try again.")
-                    raise TransportError(problem, may_have_run=attempt.has_started) from None
+                    raise TransportError(problem, may_have_run=attempt.may_have_run) from None
 
     def _timed_out(self, command: Command, attempt: _Attempt) -> TransportError:
         within = f"on {self.where} within {command.timeout_seconds:g} s"
@@ -116,7 +126,7 @@ class ShellTransport:
                 f"{_name(command)} could not start {within}: the host, its login profile or earlier commands are slow. "
                 "Try again, or raise timeout_seconds."
             )
-        return TransportError(Problem(ProblemCode.TIMEOUT, message), may_have_run=attempt.has_started)
+        return TransportError(Problem(ProblemCode.TIMEOUT, message), may_have_run=attempt.may_have_run)
 
 
 def _name(command: Command) -> str:

@@ -55,7 +55,8 @@ class UserCheck:
         async with self._locks.setdefault(user, asyncio.Lock()):
             if self._allowed_until.get(user, 0) <= time.monotonic():
                 argv = ("/bin/sh", "-c", _IDENTIFY, "hpcql", user)
-                self._check_id_reply(user, await self._run(Command(argv, timeout_seconds=timeout_seconds, name="id")))
+                command = Command(argv, timeout_seconds=timeout_seconds, name="id", is_repeatable=True)
+                self._check_id_reply(user, await self._run(command))
                 self._allowed_until[user] = time.monotonic() + CACHE_SECONDS
                 if len(self._allowed_until) > CACHED_USERS:
                     self._allowed_until.popitem(last=False)

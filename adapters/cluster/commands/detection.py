@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 async def detect(runners: Runners) -> type[Scheduler]:
     """The first scheduler that is installed. Those with a table in the settings are tried first, then the others."""
     for candidate in sorted(SCHEDULERS.values(), key=lambda each: each.kind not in runners.settings.model_fields_set):
-        run = runners.of(scheduler=candidate)
+        run = runners.for_reading(scheduler=candidate)
         try:
             is_installed = await candidate(run.settings.options(candidate.kind)).detect(run)
         except TransportError:

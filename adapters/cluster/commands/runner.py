@@ -4,7 +4,7 @@ import logging
 import posixpath
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from adapters.cluster.concurrency.allowance import count_command
 from adapters.cluster.concurrency.clock import Clock
@@ -39,6 +39,8 @@ class Runner:
     max_output_bytes: int = MAX_OUTPUT_BYTES
     is_bulk: bool = False
     """See `Command.is_bulk`."""
+    is_repeatable: bool = False
+    """See `Command.is_repeatable`."""
 
     def path(self, command: str) -> str:
         if command in self.settings.commands:
@@ -78,6 +80,7 @@ class Runner:
             name=name,
             asker=self.asker,
             is_bulk=self.is_bulk,
+            is_repeatable=self.is_repeatable,
         )
         name = name or posixpath.basename(argv[0])
         began, result = time.monotonic(), "interrupted"
@@ -125,9 +128,13 @@ class Runners:
         assert scheduler is not None
         return Runner(self.cluster, self.settings, self.transport, scheduler, run_as, self.observer, asker=user)
 
+    def for_reading(self, user: str | None = None, scheduler: type[Scheduler] | None = None) -> Runner:
+        """Like `of`, for commands that change nothing. Each takes one round trip and not two, and may run twice."""
+        return replace(self.of(user, scheduler), is_repeatable=True)
+
     async def home_of(self, user: str) -> str:
         async def read() -> str:
-            reply = await self.of(user).send(("/bin/sh", "-c", 'printf %s "$HOME"'), b"", {}, name="home")
+            reply = await self.for_reading(user).send(("/bin/sh", "-c", 'printf %s "$HOME"'), b"", {}, name="home")
             if not reply.text.startswith("/"):
                 raise ProblemError(reply.problem(ProblemCode.COMMAND_FAILED, f"{user} has no home folder."))
             return reply.text

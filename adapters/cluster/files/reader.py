@@ -101,7 +101,7 @@ class Files:
         _require_owner(cluster, viewer, grant.user)
         await cluster.access.require_ordinary(viewer)
         await cluster.sessions.of(viewer)  # A replica that has just started may not know the scheduler yet.
-        run = replace(cluster.runners.of(grant.user), is_bulk=True)
+        run = replace(cluster.runners.for_reading(grant.user), is_bulk=True)
         return await Download.open(run, paths.from_bytes(grant.work_dir), paths.from_bytes(grant.path))
 
     def _work_dir(self, viewer: Viewer, job: Job) -> str:
@@ -121,7 +121,7 @@ class Files:
                 await cluster.access.require_ordinary(viewer)
                 await cluster.sessions.of(viewer)
                 if (batcher := self._batchers.get(key := (cluster.id, user, most))) is None:
-                    load = partial(commands.ask, cluster.runners.of(user))
+                    load = partial(commands.ask, cluster.runners.for_reading(user))
                     batcher = self._batchers[key] = CommandBatcher(load, cluster.runners.tasks, most)
                 answer = (await batcher.ask([question]))[question]
         except ProblemError as error:

@@ -118,7 +118,7 @@ class Resubmission:
         if not marker or not _MARKER.fullmatch(marker):
             message = f"{job.id} is not known as the gateway's, so its options are unknown. {_SUBMIT_ANEW}"
             raise unsupported(message, "id")
-        text = await receipts.read_kept(self.cluster.runners.of(job.owner), marker)
+        text = await receipts.read_kept(self.cluster.runners.for_reading(job.owner), marker)
         if text is None:
             raise unsupported(
                 f"The submission of {job.id} is not kept: it is over {receipts.JOBS_KEPT_DAYS} days old, was removed, "

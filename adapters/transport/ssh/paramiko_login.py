@@ -66,6 +66,7 @@ def connect(settings: SshSettings, credentials: Credentials, host: str, user: st
             sock = _tunnel(clients[-1], hop, seconds) if clients else open_socket(hop, seconds)
             monitored = MonitoredSocket(sock, settings.stall_seconds + seconds)
             clients.append(client := _Client(monitored, known, seconds))
+            client.use_compression(hop.compression)
             client.start_client(timeout=seconds)
             _verify(client, known)
             if not _log_in(client, hop, keys):

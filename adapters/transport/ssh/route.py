@@ -38,6 +38,7 @@ class Hop:
     agent_socket: str | None
     proxy_command: str | None
     control_path: str | None
+    compression: bool
 
     @property
     def address(self) -> str:
@@ -122,6 +123,7 @@ class _Host:
             agent_socket=self._agent_socket(),
             proxy_command=command and self._with_tokens(command),
             control_path=self._get("controlpath"),
+            compression=(self._get("compression") or "").lower() == "yes",
         )
 
     def _get(self, keyword: str) -> str | None:

@@ -43,7 +43,8 @@ def base(testbed, scratch):
     known_hosts.write_text(f"[127.0.0.1]:* {public(testbed.folder / 'host_key')}\n")
     config = scratch / "ssh_config"
     config.write_text("KexAlgorithms curve25519-sha256\n")  # Cheaper than the default.
-    return {**testbed.ssh(), "known_hosts": known_hosts, "config_file": config}
+    # A busy machine can look like a slow link, and compressed output arrives later and from another parent process.
+    return {**testbed.ssh(), "known_hosts": known_hosts, "config_file": config, "compress": False}
 
 
 @pytest.fixture(params=["paramiko", "system"])
