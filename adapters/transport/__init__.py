@@ -54,5 +54,5 @@ def open_transport(
         retires_before_rekey=False,
     )
     pool, bulk_pool = (Pool(dialer, each, ShellSetup(setup, env, extra_path), login) for each in (limits, bulk_limits))
-    link = Link(ssh.compress if ssh else False)
+    link = Link(ssh.compression if ssh else "never")
     return ShellTransport(login, dialer, pool, bulk_pool, link, act_as, min_uid, service_users)

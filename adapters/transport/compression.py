@@ -8,6 +8,7 @@ import zlib
 from collections import deque
 
 from adapters.model.command import Stream
+from adapters.transport.settings import Compression
 
 FAR_SECONDS = 0.005
 """A link with a shorter round trip is taken for a local network, where compressing costs more time than it saves."""
@@ -19,10 +20,10 @@ _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
 class Link:
-    """What is known of the way to one cluster. `compress` is the setting, where None leaves it to the round trip."""
+    """What is known of the way to one cluster."""
 
-    def __init__(self, compress: bool | None) -> None:
-        self._compress = compress
+    def __init__(self, compression: Compression) -> None:
+        self._compression = compression
         self._round_trips: deque[float] = deque(maxlen=ROUND_TRIPS_KEPT)
 
     def note_round_trip(self, seconds: float) -> None:
@@ -31,8 +32,8 @@ class Link:
     @property
     def should_compress(self) -> bool:
         """A busy machine or connection lengthens some round trips, so the shortest of the recent ones counts."""
-        if self._compress is not None:
-            return self._compress
+        if self._compression != "auto":
+            return self._compression == "always"
         return min(self._round_trips, default=0) >= FAR_SECONDS
 
 

@@ -15,6 +15,8 @@ _DESTINATION = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 
+Compression = Literal["auto", "always", "never"]
+
 
 class ActAs(Enum):
     """How the gateway runs a command as the caller's own Unix user."""
@@ -59,8 +61,8 @@ class SshSettings(Table):
     """Jump hosts, as `[USER@]HOST[:PORT]` joined by commas."""
     client: Annotated[Literal["paramiko", "system"], AnyCase] = "paramiko"
     """`system` runs this machine's `ssh`, for sites that need Kerberos or a ControlMaster."""
-    compress: bool | None = None
-    """Whether the cluster compresses replies with gzip. By default, it does if a round trip takes 5 ms or more."""
+    compression: Annotated[Compression, AnyCase] = "auto"
+    """When the cluster gzips its replies. With `auto`, it does if a round trip takes 5 ms or more."""
     ca_key_file: SettingsPath | None = None
     """For `act_as = "certificate"`: the private key of an authority that the cluster's sshd trusts."""
     certificate_seconds: Annotated[int, Field(ge=10, le=3600)] = 300

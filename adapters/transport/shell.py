@@ -183,7 +183,7 @@ class Shell:
             word = self._next_mark(inflater.feed, stderr)
             if inflater.is_complete and script.GZIP_FAILED not in word:
                 return word
-        message = f"gzip failed on a reply for {self._who}. Try again, or set ssh.compress = false."
+        message = f'gzip failed on a reply for {self._who}. Try again, or set ssh.compression = "never".'
         raise TransportError(Problem(ProblemCode.COMMAND_FAILED, message), may_have_run=True)
 
     @property

@@ -44,7 +44,7 @@ def base(testbed, scratch):
     config = scratch / "ssh_config"
     config.write_text("KexAlgorithms curve25519-sha256\n")  # Cheaper than the default.
     # A busy machine can look like a slow link, and compressed output arrives later and from another parent process.
-    return {**testbed.ssh(), "known_hosts": known_hosts, "config_file": config, "compress": False}
+    return {**testbed.ssh(), "known_hosts": known_hosts, "config_file": config, "compression": "never"}
 
 
 @pytest.fixture(params=["paramiko", "system"])

@@ -61,6 +61,25 @@ def endless_back_off():
         yield
 
 
+@contextmanager
+def counted_round_trips(channel_class):
+    """Gives a count of the times that a channel of this class waits for an answer to what it has sent."""
+    trips, has_sent = SimpleNamespace(count=0), set()
+    send, receive = channel_class.send, channel_class.receive
+
+    def sending(channel, data):
+        has_sent.add(channel)
+        send(channel, data)
+
+    def receiving(channel):
+        trips.count += channel in has_sent
+        has_sent.discard(channel)
+        return receive(channel)
+
+    with patch.object(channel_class, "send", sending), patch.object(channel_class, "receive", receiving):
+        yield trips
+
+
 def command_lines():
     return subprocess.run(["ps", "-A", "-ww", "-o", "args="], capture_output=True, check=True).stdout.decode("latin-1")
 
@@ -147,7 +166,11 @@ class Relay:
         self.stalls_instead = False
         self.hangs_up = False
         self.is_mute = False
-        self._target_port = target_port
+        self.delay_seconds = 0
+        """For each piece, in each direction."""
+        self.bytes_down = 0
+        self.drops_replies = False
+        self.target_port = target_port
         self._writers = set()
         self._stalled = set()
         self._tasks = set()
@@ -180,7 +203,7 @@ class Relay:
             return
         self._tasks.add(asyncio.current_task())
         try:
-            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
         except OSError:
             self._tasks.discard(asyncio.current_task())
             writer.transport.abort()
@@ -200,7 +223,10 @@ class Relay:
                     if self.cut_after_bytes < 0:
                         self.cut_after_bytes = None
                         (self.stall if self.stalls_instead else self.cut)()
-                if writer not in self._stalled:
+                if self.delay_seconds:
+                    await asyncio.sleep(self.delay_seconds)
+                if writer not in self._stalled and (is_upward or not self.drops_replies):
+                    self.bytes_down += 0 if is_upward else len(piece)
                     writer.write(piece)
                     await writer.drain()
         if writer not in self._stalled:

@@ -3,6 +3,7 @@ from collections import Counter
 from contextlib import aclosing
 
 from adapters.model.command import Command
+from adapters.transport.compression import Link
 from adapters.transport.local import LocalDialer
 from adapters.transport.pool import Limits, Pool
 from adapters.transport.shell import ShellSetup
@@ -24,7 +25,7 @@ async def test_a_crowd_of_users_is_served_within_the_cap_and_does_not_hold_up_th
     async def serve(user):
         async with pool.lend(user, user) as shell:
             assert pool.connection_count <= 4
-            await shell.prepare(command, 30)
+            await shell.prepare(command, 30, 30, Link("never"))
             await shell.run(command, 30, None)
         served.append(user)
 
