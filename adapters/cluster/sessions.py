@@ -139,7 +139,7 @@ class Sessions:
             async with Deadline(self._settings.deadline_seconds, "Finding the scheduler"):
                 self._runners.scheduler = (await self._detection.get(IDLE_SESSION_SECONDS)).value
         if user not in self._by_user:
-            run = replace(self._runners.of(user), asker=None if self._is_shared else user)
+            run = replace(self._runners.for_reading(user), asker=None if self._is_shared else user)
             scheduler = run.scheduler(self._settings.options(run.scheduler.kind))
             fetcher = JobFetcher(scheduler, run, user, self._store, self._tasks, self.accounting_lane, self._clock)
             self._by_user[user] = UserSession(fetcher, self._filling, self._catch_up)

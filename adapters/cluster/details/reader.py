@@ -205,7 +205,7 @@ class DetailsReader:
         await self._access.require_ordinary_unless_admin(viewer)
         session = await self._session(viewer)
         if (key := (session, user, asker)) not in self._own:
-            self._own[key] = OwnReads(session, replace(self._runners.of(user), asker=asker), user, asker)
+            self._own[key] = OwnReads(session, replace(self._runners.for_reading(user), asker=asker), user, asker)
         return self._own[key]
 
 
