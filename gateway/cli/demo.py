@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -25,7 +26,6 @@ def demo(
     from gateway.common.logs import configure_logs
     from gateway.demo import demo_clusters
     from gateway.server.listener import listen
-    from gateway.server.serving import run_gateway
     from gateway.settings import Settings, parse_settings
 
     server = Settings().server
@@ -34,8 +34,12 @@ def demo(
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host or server.host, server.port if port is None else port))
         try:
-            document = stack.enter_context(demo_clusters(jobs))
+            # The server's modules take about as long to import as the clusters take to start.
+            document = stack.enter_context(demo_clusters(jobs, lambda: import_module("gateway.server.serving")))
         except ProblemError as error:
             raise StartupError(str(error)) from None
         stack.callback(ignore_signals)
+
+        from gateway.server.serving import run_gateway
+
         run_gateway(parse_settings(document, source="demo"), listener, token)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,11 @@ _STOP_SECONDS = 10
 
 
 @contextmanager
-def demo_clusters(jobs: int | None = None) -> Iterator[dict[str, Any]]:
-    """Yields the settings that reach them. `jobs` is the number of unfinished made-up jobs on all of them together."""
+def demo_clusters(jobs: int | None = None, meanwhile: Callable[[], object] = lambda: None) -> Iterator[dict[str, Any]]:
+    """Yields the settings that reach them. `jobs` is the number of unfinished made-up jobs on all of them together.
+
+    `meanwhile` is called while their process starts.
+    """
     from adapters.schedulers.registry import SCHEDULERS  # The host imports this module, and starts sooner without it.
 
     jobs = DEFAULT_JOBS if jobs is None else jobs
@@ -33,10 +36,16 @@ def demo_clusters(jobs: int | None = None) -> Iterator[dict[str, Any]]:
         [sys.executable, "-P", "-X", "utf8", "-m", "gateway.demo.host", folder, str(jobs), *SCHEDULERS],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            # As this process does, which under `python -E` ignores the variable. Compiling doubles the host's start.
+            "PYTHONDONTWRITEBYTECODE": "1" if sys.dont_write_bytecode else "",
+        },
         start_new_session=True,
     )
     try:
+        meanwhile()
         settings = host.stdout.readline() if host.stdout else b""
         if not settings:
             raise ProblemError(Problem(ProblemCode.INTERNAL, "The simulated clusters did not start: see above."))
