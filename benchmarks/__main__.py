@@ -5,14 +5,16 @@ import os
 import shutil
 import signal
 import sys
+import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import archive, chart, costly, depth, jobs, load, parsers, reads, rivals, subscribers
+from benchmarks import archive, chart, costly, demo, depth, jobs, load, parsers, reads, rivals, slurmrestd, subscribers
 from benchmarks.report import Figure, Race, milliseconds, table
 from tests.testbed import Testbed
 
-SECTIONS = {each.__name__.partition(".")[2]: each for each in (reads, load, depth, subscribers, parsers, costly)}
+_WITH_QUEUE = (reads, load, depth, subscribers, parsers)
+SECTIONS = {each.__name__.partition(".")[2]: each for each in (*_WITH_QUEUE, slurmrestd, costly, demo)}
 
 
 def _arguments():
@@ -24,7 +26,7 @@ def _arguments():
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="by default, all but archive")
     parser.add_argument("--keep-jobs", action="store_true", help="leave the 10,000 jobs for the next run")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the times of `reads` as SVG")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the times of the ways to ask as SVG")
     parser.add_argument("--jobs", type=int, metavar="N", help="the size of archive's year: by default 5000000")
     parser.add_argument(
         "--engine", action="append", choices=archive.ENGINES, help="for archive: by default duckdb. May be repeated"
@@ -48,15 +50,35 @@ def _arguments():
 def _require(testbed, sections):
     if problem := testbed.problem():
         sys.exit(f"Cannot measure: {problem}. Run `sudo tests/testbed/testbed up`, then `sudo scripts/benchmark`.")
-    if ("reads" in sections and not rivals.SLURMRESTD) or ("load" in sections and not shutil.which("wrk")):
+    if ("reads" in sections and not rivals.slurmrestd_of(testbed)) or ("load" in sections and not shutil.which("wrk")):
         sys.exit("The benchmark needs slurmrestd and wrk. Run `sudo tests/testbed/testbed install slurmrestd wrk`.")
+
+
+def _require_current(current):
+    _require(current, ())
+    if not rivals.slurmrestd_of(current):
+        unpacked = (current.folder / "bin").resolve().parents[1]
+        sys.exit(f"The site current has no slurmrestd. Take the testbed down, remove {unpacked}, and bring it up.")
+
+
+def _measure(name, arguments, testbed, numbers):
+    if name == "archive":
+        yield from archive.measure(testbed, arguments.jobs, arguments.engine, over_ssh=arguments.ssh)
+    elif name == "slurmrestd":
+        # Only for this section, since a second controller with a full queue would take time from the others.
+        with jobs.waiting(current := Testbed(slurmrestd.SITE), keep=arguments.keep_jobs) as its_numbers:
+            yield from slurmrestd.measure(current, its_numbers)
+    else:
+        yield from SECTIONS[name].measure(testbed, numbers)
 
 
 def main():
     arguments, testbed = _arguments(), Testbed()
-    needs_queue = bool(set(arguments.sections) - {"costly", "archive"})
+    needs_queue = any(SECTIONS.get(name) in _WITH_QUEUE for name in arguments.sections)
     if needs_queue or arguments.ssh or "sacct" in arguments.engine:
         _require(testbed, arguments.sections)
+    if "slurmrestd" in arguments.sections:
+        _require_current(Testbed(slurmrestd.SITE))
     # So that the jobs are cancelled and the servers stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.2f}.", file=sys.stderr)
@@ -64,14 +86,12 @@ def main():
     with jobs.waiting(testbed, keep=arguments.keep_jobs) if needs_queue else nullcontext() as numbers:
         for name in arguments.sections:
             print(f"Measuring {name}, at load average {os.getloadavg()[0]:.2f}.", file=sys.stderr)
-            if name == "archive":
-                results = archive.measure(testbed, arguments.jobs, arguments.engine, over_ssh=arguments.ssh)
-            else:
-                results = SECTIONS[name].measure(testbed, numbers)
-            for each in results:
+            began = time.monotonic()
+            for each in _measure(name, arguments, testbed, numbers):
                 found.append(each)
                 if isinstance(each, Figure):
                     print(f"  {each.work}: {each.measured}", file=sys.stderr)
+            print(f"  That took {time.monotonic() - began:.0f} s.", file=sys.stderr)
 
     races = [each for each in found if isinstance(each, Race)]
     figures = [each for each in found if isinstance(each, Figure)]

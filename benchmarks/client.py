@@ -69,3 +69,9 @@ def data_of(reply):
     check("errors" not in response, f"a reply has no errors ({str(response.get('errors'))[:300]})")
     (value,) = response["data"].values()
     return value
+
+
+def jobs_of(reply):
+    """Those of a page, or the one job."""
+    value = data_of(reply)
+    return value.get("nodes", [value])

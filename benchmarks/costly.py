@@ -10,6 +10,8 @@ import time
 import zlib
 from contextlib import closing, redirect_stderr
 from dataclasses import dataclass
+from heapq import nlargest
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,7 +20,7 @@ from websockets.sync.client import connect
 
 from benchmarks import client
 from benchmarks.costly_cases import CANCEL, Case, named
-from benchmarks.report import Figure, check, milliseconds
+from benchmarks.report import Figure, Spread, check, milliseconds
 from benchmarks.watched_gateway import FINISHED_ARRAY, HELD_ARRAY, JOBS, LONG_TEXT_JOB
 from schema.build import build_schema
 from tests.schema.costly import generated
@@ -28,9 +30,13 @@ from tests.stage import ME
 MOST_SECONDS = 0.25
 MOST_MEGABYTES = 300
 PROBE_SECONDS = 0.01
+REPEATS = 5
+REPEATED_CASES = 2
+"""So many of the worst by each time are run again, for its spread."""
 KEPT_BYTES = 100_000
 """Of the end of a reply, where its errors are."""
 
+_TIMES = {"wait": "a second client's longest wait", "longest_pass": "the most CPU time in one pass of the event loop"}
 _CLUSTER = {"scheduler": "slurm", "cache_seconds": 3600, "min_refresh_seconds": 3600}
 _SETTINGS = {
     "server": {"compression": "always"},
@@ -127,7 +133,8 @@ def _cases():
     return [case for case in (*named(schema), *written, CANCEL) if re.search(only, case.title)]
 
 
-def measure(_testbed, _numbers):
+def _costs(cases):
+    """On a new gateway, since one that has seen a request has its document and its filters cached."""
     command, processes = (sys.executable, "-m", "benchmarks.watched_gateway"), multiprocessing.get_context("fork")
     log, longest = sys.stderr, processes.Value("d")
     # `serving` prints the end of the gateway's log.
@@ -136,19 +143,32 @@ def measure(_testbed, _numbers):
         second = processes.Process(target=_probe, args=(gateway, longest), daemon=True)
         second.start()
         try:
-            costs = [_cost(gateway, case, longest) for case in _cases()]
+            costs = [_cost(gateway, case, longest) for case in cases]
             check(second.is_alive(), "the second client gets every answer")
         finally:
             second.kill()
-    for work, name, most, shown in (
-        ("a second client's longest wait", "wait", MOST_SECONDS, milliseconds),
-        ("the most CPU time in one pass of the event loop", "longest_pass", MOST_SECONDS, milliseconds),
-        ("the most memory that one adds", "megabytes", MOST_MEGABYTES, "{:.0f} MB".format),
-    ):
-        value, title = max((getattr(cost, name), cost.title) for cost in costs)
-        yield Figure(
-            f"{len(costs)} costly requests: {work}",
-            f"{shown(value)}, for {title}",
-            f"at most {shown(most)}",
-            value <= most,
-        )
+    return costs
+
+
+def measure(_testbed, _numbers):
+    cases = _cases()
+    costs = _costs(cases)
+    worst = {each.title for name in _TIMES for each in nlargest(REPEATED_CASES, costs, key=attrgetter(name))}
+    repeated = [case for case in cases if case.title in worst]
+    repeats = [_costs(repeated) for _ in range(REPEATS)] if len(repeated) < len(cases) else []
+    for name, work in _TIMES.items():
+        seconds, title = max((getattr(cost, name), cost.title) for cost in costs)
+        measured = f"{milliseconds(seconds)}, for {title}"
+        if repeats:
+            again = Spread([max(getattr(cost, name) for cost in each) for each in repeats])
+            measured += f"; {again.shown(milliseconds)} when the worst are run again"
+            seconds = max(seconds, again.median)
+        target = f"at most {milliseconds(MOST_SECONDS)}"
+        yield Figure(f"{len(costs)} costly requests: {work}", measured, target, seconds <= MOST_SECONDS)
+    megabytes, title = max((cost.megabytes, cost.title) for cost in costs)
+    yield Figure(
+        f"{len(costs)} costly requests: the most memory that one adds",
+        f"{megabytes:.0f} MB, for {title}",
+        f"at most {MOST_MEGABYTES} MB",
+        megabytes <= MOST_MEGABYTES,
+    )

@@ -26,7 +26,7 @@ def _submit(testbed, owner):
     pick, present = Random(owner), len(numbers(testbed, owner))
     lines = [
         f"-J {pick.choice(PROJECTS)}-{at} -A {pick.choice(ACCOUNTS)} -p {pick.choice(QUEUES)} "
-        f"-c {pick.choice((1, 2, 4, 8))} -t {pick.randint(1, 30)} --mem={pick.choice((1, 2, 4))}G\n"
+        f"-n {pick.choice((1, 2, 4, 8))} -t {pick.randint(1, 30)} --mem={pick.choice((1, 2, 4))}G\n"
         for at in range(COUNT // len(OWNERS))
     ][present:]
     for at in range(0, len(lines), 500):

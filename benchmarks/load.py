@@ -1,21 +1,21 @@
-"""Many clients on one token, with the default settings."""
+"""Many clients on one token, with the default settings, in turns with stock strawberry."""
 
-import math
 import os
 import subprocess
 import tempfile
-import time
+from dataclasses import dataclass
 from itertools import cycle, product
 from pathlib import Path
 
 from benchmarks import client, jobs, rivals, stock
 from benchmarks.client import CLUSTER, ONE_JOB, PAGE, data_of, request_body
-from benchmarks.report import Figure, check, interleaved, milliseconds
+from benchmarks.report import Figure, Spread, check, milliseconds
 
 CLIENTS = 200
-SECONDS = 15
-CACHE_SECONDS = 5
-STOCK_ROUNDS = 100
+TURN_SECONDS = 6
+"""A second more than the default cache period, so that each of the gateway's turns pays for a whole refresh."""
+ROUNDS = 5
+ONE_JOB_ROUNDS = 3
 
 _ORDERS = {"SUBMITTED_AT": "submittedAt", "NAME": "name", "CPUS": "cpus"}
 
@@ -44,56 +44,94 @@ def _expected_page(listed, filter, order):
     return {"totalCount": len(matching), "nodes": matching[:50]}
 
 
-def _under_load(gateway, bodies):
-    """The rate, the errors, the commands beyond one a cache period, and the rest in words."""
-    commands, began = client.squeue_count(gateway), time.monotonic()
+@dataclass(frozen=True)
+class _Turn:
+    rate: float
+    errors: int
+    slow_seconds: float
+    """Within which 99% were answered."""
+
+
+def _under_load(server, bodies):
     script = Path(__file__).with_name("requests.lua")
     with tempfile.NamedTemporaryFile() as file:
         file.write(b"\n".join(bodies))
         file.flush()
+        # A snapshot that expired during another's turn is read again here, as it would have been under steady load.
+        server.ask(PAGE)
         report = subprocess.run(
-            ["wrk", "-t1", f"-c{CLIENTS}", f"-d{SECONDS}s", "--timeout=10s", "-s", script, gateway.url, file.name],
-            env={**os.environ, "TOKEN": gateway.token()},
+            ["wrk", "-t1", f"-c{CLIENTS}", f"-d{TURN_SECONDS}s", "--timeout=10s", "-s", script, server.url, file.name],
+            env={**os.environ, "TOKEN": server.token()},
             stdout=subprocess.PIPE,
             check=True,
-            timeout=SECONDS + 30,
+            timeout=TURN_SECONDS + 30,
         )
-    count, microseconds, errors, slow = map(float, report.stdout.splitlines()[-1].split())
-    commands, periods = client.squeue_count(gateway) - commands, (time.monotonic() - began) / CACHE_SECONDS
-    words = (
-        f"99% within {milliseconds(slow / 1e6)}, {errors:.0f} errors, "
-        f"{commands} runs of `squeue` in {periods:.0f} cache periods"
+    # This waits behind the requests that wrk has left, which would otherwise take processor time from the next turn.
+    server.ask("{ __typename }")
+    count, microseconds, errors, slow = map(int, report.stdout.splitlines()[-1].split())
+    return _Turn(count / microseconds * 1e6, errors, slow / 1e6)
+
+
+def _rates(turns):
+    return Spread([turn.rate for turn in turns])
+
+
+def _described(turns):
+    slow = Spread([turn.slow_seconds for turn in turns])
+    return f"{_rates(turns):,.0f} a second; 99% within {slow.shown(milliseconds)}, {_errors(turns)} errors"
+
+
+def _errors(turns):
+    return sum(turn.errors for turn in turns)
+
+
+def _check_pages(server, name, listed):
+    with client.connected(server) as post:
+        for variables in _page_requests():
+            page = data_of(post(PAGE, **variables))
+            check(page == _expected_page(listed, **variables), f"{name}'s page for {variables} agrees with squeue")
+            check(len(page["nodes"]) == 50, "each page is full")
+
+
+def _pages(gateway, listed):
+    bodies = [request_body(PAGE, **variables) for variables in _page_requests()]
+    with stock.served(listed) as plain, stock.served(listed, has_caches=True) as caching:
+        servers = {"hpcql": gateway, "stock": plain, "stock with caches": caching}
+        for name, server in servers.items():
+            _check_pages(server, name, listed)
+        turns, listings = {name: [] for name in servers}, []
+        for _ in range(ROUNDS):
+            gateway.ask(PAGE)
+            before = client.squeue_count(gateway)
+            for name, server in servers.items():
+                turns[name].append(_under_load(server, bodies))
+            listings.append(client.squeue_count(gateway) - before)
+    ours, *rivals_turns = turns.values()
+    check(not any(map(_errors, rivals_turns)), "stock answers every request")
+    theirs, cached = map(_rates, rivals_turns)
+    gain = _rates(ours) / theirs
+    return Figure(
+        f"Pages of 50, filtered and sorted, {CLIENTS} clients",
+        f"{gain:.1f} times stock's {theirs.median:.0f} a second, and {_rates(ours) / cached:.1f} times its "
+        f"{cached.median:.0f} with caches. {_described(ours)}, {sum(listings)} runs of `squeue` in {ROUNDS} turns",
+        "10 times stock, no errors, one listing a turn",
+        gain.median >= 10 and not _errors(ours) and max(listings) <= 1,
     )
-    return count / microseconds * 1e6, errors, commands - math.ceil(periods), words
+
+
+def _cached_reads(gateway, numbers):
+    bodies = [request_body(ONE_JOB, id=f"{CLUSTER}:{number}") for number in numbers]
+    turns = [_under_load(gateway, bodies) for _ in range(ONE_JOB_ROUNDS)]
+    return Figure(
+        f"Cached reads of one job, one token, {CLIENTS} clients",
+        _described(turns),
+        "2,000 a second, no errors",
+        _rates(turns).median >= 2000 and not _errors(turns),
+    )
 
 
 def measure(testbed, numbers):
     listed = rivals.jobs_of_squeue(rivals.new_ssh(testbed, rivals.squeue()))
-    in_memory, requests = stock.holding(listed), _page_requests()
-
-    def stock_seconds():
-        return interleaved({"stock": lambda: in_memory(50)}, STOCK_ROUNDS)[0]["stock"]
-
-    with client.started(testbed) as gateway, client.connected(gateway) as post:
-        for variables in requests:
-            page = data_of(post(PAGE, **variables))
-            check(page == _expected_page(listed, **variables), f"the page for {variables} agrees with squeue")
-            check(len(page["nodes"]) == 50, "each page is full")
-        before = stock_seconds()
-        rate, errors, extra, words = _under_load(gateway, [request_body(PAGE, **variables) for variables in requests])
-        stock_rate = 1 / min(before, stock_seconds())
-        yield Figure(
-            f"Pages of 50, filtered and sorted, {CLIENTS} clients",
-            f"{rate:,.0f} a second: {rate / stock_rate:.1f} times stock's {stock_rate:.0f}; {words}",
-            "10 times, no errors, one listing a period",
-            not errors and extra <= 0 and rate >= 10 * stock_rate,
-        )
-
-        post(PAGE)
-        rate, errors, _, words = _under_load(gateway, [request_body(ONE_JOB, id=f"{CLUSTER}:{n}") for n in numbers])
-        yield Figure(
-            f"Cached reads of one job, one token, {CLIENTS} clients",
-            f"{rate:,.0f} a second; {words}",
-            "2,000 a second",
-            not errors and rate >= 2000,
-        )
+    with client.started(testbed) as gateway:
+        yield _pages(gateway, listed)
+        yield _cached_reads(gateway, numbers)

@@ -1,53 +1,62 @@
 """One client: all jobs and one job, fresh and from the snapshot."""
 
+from functools import partial
 from operator import itemgetter
 
 from benchmarks import client, rivals, stock
-from benchmarks.client import ANY_AGE, CLUSTER, LISTING, ONE_JOB, data_of
-from benchmarks.report import Figure, Race, check, interleaved, milliseconds
+from benchmarks.client import ANY_AGE, CLUSTER, LISTING, ONE_JOB
+from benchmarks.report import Figure, Race, check, in_turns, medians, milliseconds
 
-LISTING_ROUNDS = 5
-ONE_JOB_ROUNDS = 21
+LISTING_ROUNDS = 21
+ONE_JOB_ROUNDS = 101
+SLOW_ROUNDS = 3
+"""For the ways that take far longer, and that no target depends on."""
 
 TUNED = "squeue, tuned, kept shell"
 FLOOR = "squeue, kept connection (floor)"
 NEW_SSH = "squeue, new ssh"
-REST = "slurmrestd, local socket"
+REST = "slurmrestd 22.05, local socket"
 FRESH = "hpcql, fresh"
 SNAPSHOT = "hpcql, from the snapshot"
 STOCK = "stock strawberry, in memory"
 
-
-def _jobs_of_graphql(reply):
-    value = data_of(reply)
-    return value if isinstance(value, list) else value.get("nodes", [value])
-
-
 _READERS = {
     **dict.fromkeys((TUNED, FLOOR, NEW_SSH), rivals.jobs_of_squeue),
-    **dict.fromkeys((FRESH, SNAPSHOT, STOCK), _jobs_of_graphql),
+    **dict.fromkeys((FRESH, SNAPSHOT, STOCK), client.jobs_of),
     REST: rivals.jobs_of_slurmrestd,
 }
 
 
-def _race(gateway, ways, rounds, count):
+def race(gateway, ways, rounds, expected, readers=_READERS):
+    """Each way's seconds. `readers` turns each way's answer into jobs, which must be the `expected` ones."""
     commands = client.squeue_count(gateway)
-    seconds, answers = interleaved(ways, rounds)
-    check(client.squeue_count(gateway) - commands == rounds + 1, "each fresh read, and no other, runs squeue once")
-    jobs = {name: sorted(_READERS[name](answer), key=itemgetter("id")) for name, answer in answers.items()}
-    for name in jobs:
-        check(len(jobs[name]) == count and jobs[name] == jobs[FLOOR], f"`{name}` gives the same {count} jobs as squeue")
+    seconds, answers = in_turns(ways, rounds)
+    fresh_reads = (rounds + 1) * (FRESH in ways)
+    check(client.squeue_count(gateway) - commands == fresh_reads, "each fresh read, and no other, runs squeue once")
+    expected = sorted(expected, key=itemgetter("id"))
+    for name, answer in answers.items():
+        jobs = sorted(readers[name](answer), key=itemgetter("id"))
+        check(jobs == expected, f"`{name}` gives the same {len(expected)} jobs as squeue")
     return seconds
+
+
+def listed_jobs(testbed, numbers):
+    """The jobs as `squeue` gives them, by number."""
+    jobs = rivals.jobs_of_squeue(rivals.new_ssh(testbed, rivals.squeue()))
+    listed = {int(job["id"].partition(":")[2]): job for job in jobs}
+    check(sorted(listed) == numbers, f"squeue lists the {len(numbers)} jobs")
+    return listed
 
 
 def _beside_the_floor(work, seconds, most):
     ratio = seconds[FRESH] / seconds[FLOOR]
-    measured = f"{milliseconds(seconds[FRESH])}: {ratio:.2f} times the floor"
+    measured = f"{milliseconds(seconds[FRESH].median)}: {ratio:.2f} times the floor"
     tuned = f"{seconds[FRESH] / seconds[TUNED]:.2f} times tuned `squeue`"
-    return Figure(work, f"{measured}, {tuned}", f"at most {most} times the floor", ratio <= most)
+    return Figure(work, f"{measured}, {tuned}", f"at most {most} times the floor", ratio.median <= most)
 
 
 def measure(testbed, numbers):
+    listed, number = listed_jobs(testbed, numbers), numbers[len(numbers) // 2]
     with (
         client.started(testbed, min_refresh_seconds=0) as gateway,
         client.connected(gateway) as post,
@@ -56,26 +65,27 @@ def measure(testbed, numbers):
         rivals.slurmrestd(testbed) as get,
     ):
 
-        def fresh_ways(number, query, **variables):
+        def quick_ways(number, query, **variables):
             return {
                 TUNED: lambda: in_shell(rivals.squeue(number, tuned=True)),
                 FLOOR: lambda: on_connection(rivals.squeue(number)),
                 FRESH: lambda: post(query, age=0, **variables),
-                NEW_SSH: lambda: rivals.new_ssh(testbed, rivals.squeue(number)),
-                REST: lambda: get(f"job/{number}" if number else "jobs"),
             }
 
-        in_memory = stock.holding(rivals.jobs_of_squeue(on_connection(rivals.squeue())))
+        in_memory, log_in = stock.holding(listed.values()), partial(rivals.new_ssh, testbed)
         post(LISTING)
-        cached_ways = {SNAPSHOT: lambda: post(LISTING, age=ANY_AGE), STOCK: lambda: in_memory(len(numbers))}
-        every = _race(gateway, fresh_ways(None, LISTING) | cached_ways, LISTING_ROUNDS, len(numbers))
-        number = numbers[len(numbers) // 2]
-        one = _race(gateway, fresh_ways(number, ONE_JOB, id=f"{CLUSTER}:{number}"), ONE_JOB_ROUNDS, 1)
+        cached_ways = {STOCK: lambda: in_memory(len(numbers)), SNAPSHOT: lambda: post(LISTING, age=ANY_AGE)}
+        every = race(gateway, quick_ways(None, LISTING) | cached_ways, LISTING_ROUNDS, listed.values())
+        one_ways = quick_ways(number, ONE_JOB, id=f"{CLUSTER}:{number}") | {REST: lambda: get(f"job/{number}")}
+        one = race(gateway, one_ways, ONE_JOB_ROUNDS, [listed[number]])
+        one |= race(gateway, {NEW_SSH: partial(log_in, rivals.squeue(number))}, SLOW_ROUNDS, [listed[number]])
+        slow_ways = {NEW_SSH: partial(log_in, rivals.squeue()), REST: lambda: get("jobs")}
+        every |= race(gateway, slow_ways, SLOW_ROUNDS, listed.values())
 
-    yield Race("All 10,000 jobs", every)
-    yield Race("One job", one)
-    yield _beside_the_floor("All 10,000 jobs, fresh", every, 1.6)
+    yield Race("All 10,000 jobs", medians(every))
+    yield Race("One job", medians(one))
+    yield _beside_the_floor("All 10,000 jobs, fresh", every, 1.5)
     yield _beside_the_floor("One job, fresh", one, 2)
     gain = every[STOCK] / every[SNAPSHOT]
-    measured = f"{milliseconds(every[SNAPSHOT])}: {gain:.1f} times as fast as stock"
-    yield Figure("All 10,000 jobs, from the snapshot", measured, "8 times", gain >= 8)
+    measured = f"{milliseconds(every[SNAPSHOT].median)}: {gain:.1f} times as fast as stock"
+    yield Figure("All 10,000 jobs, from the snapshot", measured, "8 times", gain.median >= 8)

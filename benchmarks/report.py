@@ -9,8 +9,9 @@ from dataclasses import dataclass
 class Figure:
     work: str
     measured: str
-    target: str
-    is_met: bool
+    target: str = ""
+    """Empty for a figure that is only there to be compared."""
+    is_met: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,14 @@ def in_turns(ways, rounds, clock=time.perf_counter):
     return {name: Spread(seconds[1:]) for name, seconds in times.items()}, answers
 
 
+def medians(seconds):
+    return {name: each.median for name, each in seconds.items()}
+
+
 def interleaved(ways, rounds):
     """As `in_turns`, with only each way's median."""
     seconds, answers = in_turns(ways, rounds)
-    return {name: each.median for name, each in seconds.items()}, answers
+    return medians(seconds), answers
 
 
 def milliseconds(seconds):
@@ -72,5 +77,8 @@ def milliseconds(seconds):
 
 
 def table(figures):
-    rows = [f"| {each.work} | {each.measured} | {each.target} | {'yes' if each.is_met else 'NO'} |" for each in figures]
+    def verdict(figure):
+        return figure.target and ("yes" if figure.is_met else "NO")
+
+    rows = [f"| {each.work} | {each.measured} | {each.target} | {verdict(each)} |" for each in figures]
     return "\n".join(["| Work | Measured | Target | Met |", "| --- | --- | --- | --- |", *rows])

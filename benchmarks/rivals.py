@@ -25,8 +25,13 @@ COLUMNS = (
     *("UserID", "NumNodes", "MinMemory", "tres-alloc", "Nice", "Reason", "Reservation", "Feature", "Licenses"),
     *("WorkDir", "STDOUT", "Command", "Comment"),
 )
-SLURMRESTD = shutil.which("slurmrestd", path=f"{os.environ['PATH']}:/usr/sbin")
-REST_VERSION = "v0.0.38"
+_REST = {
+    "stable": ("v0.0.38", ("-s", "openapi/v0.0.38")),
+    "current": ("v0.0.42", ("-s", "slurmctld", "-d", "v0.0.42+fast")),
+}
+"""For each site: the newest version of its API, and the options that load only that, in its fastest form."""
+# Without Accept, slurmrestd 24.11 ignores SLURMRESTD_JSON and indents its reply.
+_REST_HEADERS = {"accept": "application/json", "connection": "keep-alive"}
 
 _END = b"end of output\n"
 
@@ -39,9 +44,9 @@ def squeue(number=None, *, tuned=False):
     return " ".join([*variables, shlex.join(["squeue", "--noheader", "--all", *selection, f"--Format={columns}"])])
 
 
-def _ssh(testbed):
+def _ssh(testbed, *more_options):
     ssh = testbed.ssh()
-    options = ("-F", "none", "-o", "BatchMode=yes", "-o", f"UserKnownHostsFile={ssh['known_hosts']}")
+    options = ("-F", "none", "-o", "BatchMode=yes", "-o", f"UserKnownHostsFile={ssh['known_hosts']}", *more_options)
     return ["ssh", *options, "-i", ssh["key_file"], "-p", str(ssh["port"]), f"{ssh['user']}@{ssh['host']}"]
 
 
@@ -70,9 +75,10 @@ def kept_connection(testbed):
 
 
 @contextmanager
-def kept_shell(testbed):
+def kept_shell(testbed, *ssh_options):
     """Gives a function that runs a command in a shell that OpenSSH's own client keeps open."""
-    with subprocess.Popen([*_ssh(testbed), "exec /bin/sh"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as ssh:
+    login = [*_ssh(testbed, *ssh_options), "exec /bin/sh"]
+    with subprocess.Popen(login, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as ssh:
 
         def run(command):
             ssh.stdin.write(f"{command}; echo ".encode() + _END)
@@ -85,41 +91,60 @@ def kept_shell(testbed):
         yield run
 
 
+def slurmrestd_of(testbed):
+    """The path of the program that is as new as the site's Slurm, or None."""
+    return shutil.which("slurmrestd", path=testbed.env.get("TESTBED_BIN", f"{os.environ['PATH']}:/usr/sbin"))
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path):
+        super().__init__("localhost")
+        self._path = path
+
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(120)
+        self.sock.connect(str(self._path))
+
+
 @contextmanager
 def slurmrestd(testbed):
     """Gives a function that gets a path. The daemon runs as alice, on a Unix socket that only she and root reach."""
-    alice = pwd.getpwnam("alice")
+    alice, (version, options) = pwd.getpwnam("alice"), _REST[testbed.site]
     with tempfile.TemporaryDirectory() as folder:
         os.chown(folder, alice.pw_uid, alice.pw_gid)
         path = Path(folder, "socket")
         daemon = subprocess.Popen(
-            [SLURMRESTD, "-a", "rest_auth/local", "-s", f"openapi/{REST_VERSION}", f"unix:{path}"],
-            **{"env": testbed.env, "user": alice.pw_uid, "group": alice.pw_gid, "extra_groups": [], "cwd": folder},
+            [slurmrestd_of(testbed), "-a", "rest_auth/local", *options, f"unix:{path}"],
+            env={**testbed.env, "SLURMRESTD_JSON": "compact"},
+            **{"user": alice.pw_uid, "group": alice.pw_gid, "extra_groups": [], "cwd": folder},
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
         )
 
+        connection = _UnixConnection(path)
+
         def get(resource):
-            with closing(http.client.HTTPConnection("localhost")) as connection:
-                connection.sock = socket.socket(socket.AF_UNIX)
-                connection.sock.settimeout(120)
-                connection.sock.connect(str(path))
-                connection.request("GET", f"/slurm/{REST_VERSION}/{resource}")
-                return connection.getresponse().read()
+            connection.request("GET", f"/slurm/{version}/{resource}", headers=_REST_HEADERS)
+            return connection.getresponse().read()
 
         try:
             wait_for(path.exists)
-            yield get
+            with closing(connection):
+                yield get
         finally:
             daemon.kill()
             daemon.wait()
 
 
+def _state(number, state):
+    return {"id": f"{CLUSTER}:{number}", "state": {"PENDING": "QUEUED"}.get(state, state)}
+
+
 def _job(number, name, owner, state, queue, account, cpus, minutes, submitted, qos, priority):
     return {
-        "id": f"{CLUSTER}:{number}",
+        **_state(number, state),
         "name": name,
         "owner": owner,
-        "state": {"PENDING": "QUEUED"}.get(state, state),
         "queue": queue,
         "account": account,
         "cpus": int(cpus),
@@ -138,6 +163,15 @@ def jobs_of_squeue(output):
     return [read(*line.split("|")[:11]) for line in output.decode().splitlines()]
 
 
+def _bare(value):
+    """slurmrestd 24.11 gives a number as an object, and a state as a list with its flags. 22.05 does neither."""
+    return value["number"] if isinstance(value, dict) else value[0] if isinstance(value, list) else value
+
+
 def jobs_of_slurmrestd(reply):
     keys = ("job_id", "name", "user_name", "job_state", "partition", "account", "cpus", "time_limit", "submit_time")
-    return [_job(*(job[key] for key in (*keys, "qos", "priority"))) for job in orjson.loads(reply)["jobs"]]
+    return [_job(*(_bare(job[key]) for key in (*keys, "qos", "priority"))) for job in orjson.loads(reply)["jobs"]]
+
+
+def states_of_slurmrestd(reply):
+    return [_state(job["job_id"], _bare(job["state"])) for job in orjson.loads(reply)["jobs"]]

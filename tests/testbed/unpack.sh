@@ -20,7 +20,8 @@ unpack() {
   echo "testbed: fetching Slurm and HTCondor from Debian $SUITE"
   rm -rf "$UNPACKED"
   mkdir -p "$UNPACKED"
-  timeout 900 debootstrap --download-only --variant=minbase --include=slurmctld,slurmd,slurmdbd,slurm-client,condor,patchelf \
+  timeout 900 debootstrap --download-only --variant=minbase \
+    --include=slurmctld,slurmd,slurmdbd,slurmrestd,slurm-client,condor,patchelf \
     "$SUITE" "$UNPACKED" "$address" >"$UNPACKED/fetch.log" 2>&1 || { tail -n 5 "$UNPACKED/fetch.log" >&2; fail "could not fetch $SUITE"; }
   for package in "$UNPACKED"/var/cache/apt/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink --no-same-permissions -C "$UNPACKED"
@@ -31,7 +32,7 @@ unpack() {
   # RPATH, unlike RUNPATH, also serves the libraries that libraries load.
   for file in "$libraries"/slurm-wlm/*.so; do patch --remove-rpath "$file"; done
   mkdir -p "$UNPACKED"/commands/{slurm,htcondor}
-  for file in $(programs_of slurm{ctld,d,dbd,-client}); do
+  for file in $(programs_of slurm{ctld,d,dbd,restd,-client}); do
     patch --set-interpreter "$loader" --force-rpath --set-rpath "$libraries/slurm-wlm:$libraries" "$file"
     ln "$file" "$UNPACKED/commands/slurm/$(basename "$file" -wlm)"
   done
