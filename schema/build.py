@@ -11,6 +11,8 @@ from strawberry.types.field import StrawberryField
 from adapters.cluster.fleet import CustomFieldSettings
 from schema.custom import custom_additions
 from schema.declare import as_served
+from schema.federation.sdl import subgraph_sdl
+from schema.federation.subgraph import subgraph_query
 from schema.mutations import Mutation
 from schema.queries import Query
 from schema.scalars import SCALARS
@@ -18,9 +20,9 @@ from schema.subscriptions import Subscription
 
 
 class _SiteSchema(strawberry.Schema):
-    def __init__(self, custom_fields: Mapping[str, CustomFieldSettings]) -> None:
+    def __init__(self, custom_fields: Mapping[str, CustomFieldSettings], query: type) -> None:
         self._additions = custom_additions(custom_fields)
-        super().__init__(Query, Mutation, Subscription, config=StrawberryConfig(scalar_map=SCALARS))
+        super().__init__(query, Mutation, Subscription, config=StrawberryConfig(scalar_map=SCALARS))
 
     def get_fields(self, type_definition: StrawberryObjectDefinition) -> list[StrawberryField]:
         fields = [as_served(field) for field in type_definition.fields if field.python_name != "custom"]
@@ -28,10 +30,14 @@ class _SiteSchema(strawberry.Schema):
         return [*fields, addition] if addition else fields
 
 
-def build_schema(custom_fields: Mapping[str, CustomFieldSettings] | None = None) -> GraphQLSchema:
+def build_schema(
+    custom_fields: Mapping[str, CustomFieldSettings] | None = None, *, is_subgraph: bool = False
+) -> GraphQLSchema:
     """Raises ValueError, with the cause, for a custom field that cannot be served."""
-    return _SiteSchema(custom_fields or {})._schema
+    query = subgraph_query(print_sdl(custom_fields, is_subgraph=True)) if is_subgraph else Query
+    return _SiteSchema(custom_fields or {}, query)._schema
 
 
-def print_sdl(custom_fields: Mapping[str, CustomFieldSettings] | None = None) -> str:
-    return print_schema(build_schema(custom_fields)) + "\n"
+def print_sdl(custom_fields: Mapping[str, CustomFieldSettings] | None = None, *, is_subgraph: bool = False) -> str:
+    schema = build_schema(custom_fields)
+    return (subgraph_sdl(schema) if is_subgraph else print_schema(schema)) + "\n"

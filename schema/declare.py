@@ -34,9 +34,11 @@ def plain(description: str, read: Read | None = None, *, name: str | None = None
     return strawberry.field(resolve, description=description, name=name, metadata={_READ: read})
 
 
-def resolved(description: str, *, returns: object = None) -> Callable[[Resolver], Resolver]:
+def resolved(description: str, *, returns: object = None, name: str | None = None) -> Callable[[Resolver], Resolver]:
     """A field with arguments or I/O. `returns` is its GraphQL type, where the resolver gives a model value."""
-    decorator: Callable[[Resolver], Resolver] = strawberry.field(description=description, graphql_type=returns)
+    decorator: Callable[[Resolver], Resolver] = strawberry.field(
+        description=description, graphql_type=returns, name=name
+    )
     return decorator
 
 

@@ -1,4 +1,4 @@
-"""DateTime and BigInt. Inside the gateway a time is seconds since the epoch."""
+"""The scalars. Inside the gateway a time is seconds since the epoch."""
 
 import re
 from datetime import UTC, datetime
@@ -12,6 +12,7 @@ from adapters.model.problem import unreadable
 
 DateTime = NewType("DateTime", float)
 BigInt = NewType("BigInt", int)
+Representation = NewType("Representation", object)
 
 LARGEST_BIG_INT = 2**53
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
@@ -57,4 +58,5 @@ SCALARS: dict[object, ScalarDefinition] = {
         serialize=_write_big_int,
         parse_value=_read_big_int,
     ),
+    Representation: strawberry.scalar(name="_Any", description="An entity's `__typename` and `id`, as an object."),
 }
