@@ -38,6 +38,10 @@ class Context:
     """A limit that the request has passed. It is the answer of each later mutation."""
     outcomes: dict[Hashable, tuple[Any, object]] = field(default_factory=dict)
     """The results of `shared`. Each is kept with its function, so that no object whose `id` is in a key is freed."""
+    pages: dict[int, Sequence[Any]] = field(default_factory=dict)
+    """The jobs of each page that is being answered, by the list's `id`."""
+    batches: dict[str, Any] = field(default_factory=dict)
+    """By a custom field's name: the calls of the site's function that this request has gathered."""
     _working: dict[Hashable, asyncio.Event] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -50,6 +54,10 @@ class Context:
     def counted(self, rows: Rows) -> Rows:
         self.budget.spend_rows(len(rows))
         return rows
+
+    def page_rows(self, jobs: Rows) -> Rows:
+        self.pages[id(jobs)] = jobs
+        return self.counted(jobs)
 
     def once(self, key: Hashable, work: Callable[[], Awaitable[T]], *, are_rows: bool = False) -> Any:
         """Like `shared`, but a result that this request already has is returned as it is, so that a plan can use it."""

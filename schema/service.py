@@ -46,7 +46,7 @@ class Service:
         self, fleet: Fleet, limits: QueryLimits, on_fallback: Callable[[str], None] = lambda _cause: None
     ) -> None:
         """`on_fallback` is called with the cause whenever a plan fails and the executor takes over."""
-        self.schema = build_schema({name: field.settings for name, field in fleet.custom_fields.items()})
+        self.schema = build_schema(fleet.custom_settings)
         unwrap_resolvers(self.schema)
         graphql.assert_valid_schema(self.schema)
         self._fleet = fleet

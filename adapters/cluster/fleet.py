@@ -22,6 +22,7 @@ from adapters.cluster.concurrency.deadline import Deadline
 from adapters.cluster.concurrency.tasks import BackgroundTasks
 from adapters.cluster.concurrency.threads import Threads
 from adapters.cluster.details.reader import DetailsReader
+from adapters.cluster.details.site_functions import SiteFunction
 from adapters.cluster.files.download import Download
 from adapters.cluster.files.paths import shown as shown_path
 from adapters.cluster.files.reader import Files
@@ -119,7 +120,12 @@ class Fleet:
         self.clock = clock or Clock()
         self.archive = archive or Archive(clock=self.clock)
         self.info = {name: ClusterInfo(name, each.title or name, each.labels) for name, each in clusters.items()}
-        self.custom_fields = {name: CustomField(name, each, self.clock) for name, each in fields.items()}
+        self.custom_settings = fields
+        self.custom_fields = {
+            name: CustomField(name, each, self.clock) for name, each in fields.items() if not each.function
+        }
+        """Those that are read from an attribute, and so can be filtered and sorted by."""
+        self.site_functions = {name: SiteFunction(name, each) for name, each in fields.items() if each.function}
         # The next three are public only for tests and for `hpcql check`, which tries a cluster's parts one by one.
         self.clusters = Clusters(
             (name, Cluster(name, clusters[name], store, self.clock, observer, self.archive)) for name in clusters
@@ -265,6 +271,10 @@ class Fleet:
             return await self.clusters[job.cluster].outputs.read(viewer, job, stream, offset, limit)
         except ProblemError as error:
             raise ProblemError(error.problem.on(job.cluster)) from error
+
+    async def site_values(self, viewer: Viewer, field: str, jobs: Sequence[Job]) -> list[object]:
+        """For each of these redacted jobs, what the site's function gives for its custom field, or a Problem."""
+        return await self.site_functions[field].values(viewer, jobs)
 
     # ------------------------------------------------------------ lists
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, create_model, field_validator, model_validator
 
-from adapters.model.settings import AnyCase, Table
+from adapters.model.settings import AnyCase, SettingsPath, Table
 from adapters.schedulers.registry import ENTRY_POINTS, SCHEDULERS, unusable
 from adapters.transport.settings import ActAs, SshSettings
 
@@ -130,6 +130,19 @@ class CustomFieldSettings(Table):
     """The attribute to read, by cluster. Wins over `from`."""
     pattern: re.Pattern[str] | None = None
     """A regular expression: the value is its first group."""
+    function: str | None = None
+    """In place of an attribute: the site's own function that gives the values, as `package.module:name`."""
+    python_path: SettingsPath | None = None
+    """A folder in which to look for the function's module, if it is not installed."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 5
+    """How long a call of the function may take."""
+
+    @field_validator("function")
+    @classmethod
+    def _names_a_function(cls, function: str | None) -> str | None:
+        if function is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", function):
+            raise ValueError('give a module and a name, with a colon between them, as in "mysite.grants:grant_of"')
+        return function
 
     @field_validator("pattern")
     @classmethod
@@ -140,6 +153,11 @@ class CustomFieldSettings(Table):
 
     @model_validator(mode="after")
     def _needs_a_source(self) -> Self:
-        if not self.from_scheduler and not self.from_cluster:
-            raise ValueError('name the attribute to read, as in from = { slurm = "Comment" }')
+        if self.function:
+            if self.from_scheduler or self.from_cluster or self.pattern:
+                raise ValueError("give either `function`, or an attribute to read with `from` and `pattern`")
+        elif not self.from_scheduler and not self.from_cluster:
+            raise ValueError('name the attribute to read, as in from = { slurm = "Comment" }, or a `function`')
+        elif self.model_fields_set & {"python_path", "timeout_seconds"}:
+            raise ValueError("python_path and timeout_seconds are for a `function`: leave them out")
         return self

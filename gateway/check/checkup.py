@@ -14,7 +14,7 @@ from adapters.cluster.store.sqlite import IN_MEMORY, SqliteStore
 from adapters.model.problem import ProblemError
 from gateway.check import reading
 from gateway.check.access import check_access, check_acting
-from gateway.check.custom_fields import check_custom_fields
+from gateway.check.custom_fields import check_custom_fields, check_site_functions
 from gateway.check.recorder import Recorder, prepare_folder
 from gateway.check.report import Finding, Report, Verdict
 from gateway.check.state import check_archive, check_state
@@ -112,6 +112,7 @@ async def _check_cluster(
     finished = await reading.check_accounting(report, fetcher, site)
     await reading.check_details(report, fetcher, site, [*listing.jobs, *finished.jobs])
     check_custom_fields(report, fetcher, fields, [*listing.jobs, *finished.jobs])
+    await check_site_functions(report, fleet.site_functions.values(), fetcher.cluster, [*listing.jobs, *finished.jobs])
     reading.check_visibility(report, cluster, site, listing)
     await reading.check_clock(report, cluster)
     if not await check_acting(report, cluster, plan.user):

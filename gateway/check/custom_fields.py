@@ -1,13 +1,21 @@
-"""The step that looks for the attribute that each custom field reads."""
+"""The steps that try each custom field: is its attribute there, or does its function answer?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 
+from msgspec import structs
+
+from adapters.cluster.details.site_functions import SiteFunction
 from adapters.cluster.reads.fetcher import JobFetcher
 from adapters.cluster.settings import CustomFieldSettings
 from adapters.model.job import Job
 from adapters.model.native import NativeSpec, loose
+from adapters.model.problem import ProblemError
+from adapters.model.viewer import Scope, Viewer
 from gateway.check.report import Finding, Report, counted
+
+_PAGE_JOBS = 50
 
 
 def check_custom_fields(
@@ -29,6 +37,24 @@ def check_custom_fields(
                 f"{counted(len(jobs), 'job')} just read, so it is null. {guess} See [custom_fields.{name}]."
             )
         report.add(step)
+
+
+async def check_site_functions(
+    report: Report, functions: Iterable[SiteFunction], cluster: str, jobs: Sequence[Job]
+) -> None:
+    """Calls each function as for an administrator's page of these jobs."""
+    page = [structs.replace(job, cluster=cluster) for job in jobs[:_PAGE_JOBS] if not job.is_range]
+    for function in functions:
+        with report.step("custom", f"calling {function.settings.function}") as step:
+            if not page:
+                step.warn(f"{function.settings.function} was imported, but there is no job to call it with.")
+                continue
+            with suppress(ProblemError):
+                values = await function.values(Viewer("check", None, frozenset({Scope.ADMIN})), page)
+                found = sum(value is not None for value in values)
+                step.text = f"{function.name} has a value for {found} of {counted(len(page), 'job')}"
+            if function.last_fault:
+                step.fail(f"{function.last_fault}. See [custom_fields.{function.name}].")
 
 
 def _attribute_names(native: NativeSpec, jobs: Sequence[Job]) -> dict[str, str]:

@@ -68,9 +68,10 @@ class JobGroup:
     "and skips no job whose key stayed the same. `offset` is for numbered pages, and promises no such thing."
 )
 class JobConnection:
-    nodes: list[Job] = plain("The jobs on this page.", lambda page, context: context.counted(page.nodes))
+    nodes: list[Job] = plain("The jobs on this page.", lambda page, context: context.page_rows(page.nodes))
     edges: list[JobEdge] = plain(
-        "The same, with their cursors.", lambda page, context: [_Edge(page, job) for job in context.counted(page.nodes)]
+        "The same, with their cursors.",
+        lambda page, context: [_Edge(page, job) for job in context.page_rows(page.nodes)],
     )
     page_info: PageInfo = plain("How to get the next page.", lambda page, _: page)
     total_count: int = plain("How many rows match, on all pages.", _total_count)

@@ -12,7 +12,7 @@ from tests.stage import job, staged
 
 @pytest.mark.parametrize(("package", "a_method"), [(schema, "find"), (gateway, "statistics")])
 async def test_only_hpcql_check_uses_more_than_the_fleets_methods_and_plain_values(stage, package, a_method):
-    parts = vars(stage.fleet).keys() - {"clock", "custom_fields", "info"}
+    parts = vars(stage.fleet).keys() - {"clock", "custom_fields", "custom_settings", "info"}
     used = {
         node.attr
         for path in Path(package.__file__).parent.rglob("*.py")
