@@ -44,6 +44,7 @@ class HttpConnection(BoundedConnection, HttpToolsProtocol):
     """Limits the size of headers, the number of pipelined requests, and the time that a request takes to arrive."""
 
     _header_bytes = 0
+    url = b""
     _is_arriving = True
     _deadline: asyncio.TimerHandle | None = None
     _answering: RequestResponseCycle | None = None
@@ -69,6 +70,12 @@ class HttpConnection(BoundedConnection, HttpToolsProtocol):
         # Any byte cancels uvicorn's idle timer, so ours takes over. A request that came in one piece needs none.
         elif self._is_arriving or (self.cycle is not None and self.cycle.response_complete):
             self._start_deadline()
+
+    def send_400_response(self, msg: str) -> None:
+        # httptools cannot parse an address this long, and uvicorn would say only that the request is invalid.
+        if len(self.url) >= MAX_UNAUTHENTICATED_BYTES:
+            msg = f"The request's address is over {MAX_UNAUTHENTICATED_BYTES - 1} bytes. Send a long query by POST."
+        super().send_400_response(msg)
 
     def on_message_begin(self) -> None:
         self._is_arriving = True

@@ -38,6 +38,12 @@ def test_headers_that_never_end_are_cut_off(plain):
         assert b"headers are over 65536 bytes" in rest_of(connection)
 
 
+def test_a_query_too_long_for_an_address_is_told_to_use_post(plain):
+    with plain.raw() as connection:
+        connection.sendall(b"GET /graphql?query=" + b"x" * 66_000 + b" HTTP/1.1\r\n\r\n")
+        assert b"by POST" in rest_of(connection)
+
+
 @pytest.mark.parametrize(("sent", "answered"), [(50, 50), (200, 0)])
 def test_only_so_many_requests_may_wait_on_one_connection(plain, caplog, sent, answered):
     request = b"GET /healthz HTTP/1.1\r\n"

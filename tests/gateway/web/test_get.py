@@ -5,10 +5,11 @@ import logging
 from urllib.parse import urlsplit
 
 import pytest
+from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
 from gateway import create_app
-from tests.gateway.hosting import by_cookie
+from tests.gateway.hosting import by_cookie, host_of, on_stock_uvicorn
 from tests.gateway.scripted import EVENTS, HANGS, MUTATION, VIEWER, error_of, scripted_gateway
 from tests.serving import Results, wait_for
 
@@ -16,6 +17,10 @@ TYPENAME = "{ __typename }"
 STREAM = "text/event-stream"
 BROWSER = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"
 PORTAL = "https://portal.example.org"
+HOSTED = {
+    "server": {"state": "sqlite:///:memory:", "cors_origins": [PORTAL]},
+    "clusters": {"here": {"scheduler": "slurm", "bin_dir": "/nonexistent"}},
+}
 
 
 def get(gateway, address, **headers):
@@ -144,11 +149,7 @@ def test_a_query_stops_when_its_client_hangs_up(scripted):
 @pytest.fixture(scope="module")
 def hosted():
     """A client that has the cookie of a host's own sign-in."""
-    settings = {
-        "server": {"state": "sqlite:///:memory:", "cors_origins": [PORTAL]},
-        "clusters": {"here": {"scheduler": "slurm", "bin_dir": "/nonexistent"}},
-    }
-    with TestClient(create_app(settings, by_cookie), cookies={"user": "alice"}) as client:
+    with TestClient(create_app(HOSTED, by_cookie), cookies={"user": "alice"}) as client:
         yield client
 
 
@@ -173,3 +174,31 @@ def test_a_hosts_cookie_counts_only_where_no_other_sites_page_can_have_sent_it(h
     response = hosted.get("/graphql", params={"query": VIEWER}, headers=headers)
     assert (response.status_code, "alice" in response.text) == (status, status == 200)
     assert response.headers.get("access-control-allow-origin") == (PORTAL if PORTAL in headers.values() else None)
+
+
+async def test_in_a_browser_the_sites_own_page_is_answered_and_another_pages_image_is_not(browser):
+    asked = []
+
+    def authenticate(connection):
+        asked.append(connection.query_params["by"])
+        return by_cookie(connection)
+
+    with on_stock_uvicorn(host_of(create_app(HOSTED, authenticate))) as site, on_stock_uvicorn(Starlette()) as other:
+        page, address = await browser.new_page(), f"{site}/site/hpc/graphql?query={VIEWER}&by="
+        await page.context.add_cookies([{"name": "user", "value": "alice", "url": site}])
+        await page.goto(other)
+        image = (
+            "address => new Promise(onerror => Object.assign(new Image(), { onerror, src: address })).then(() => {})"
+        )
+        await page.evaluate(image, f"{address}image")
+        await page.goto(site)
+        assert "alice" in await page.evaluate(
+            "address => fetch(address).then(reply => reply.text())", f"{address}fetch"
+        )
+        stream = """address => new Promise(resolve => {
+            const source = new EventSource(address);
+            source.addEventListener("next", event => { source.close(); resolve(event.data); });
+        })"""
+        assert "alice" in await page.evaluate(stream, f"{address}stream")
+        await page.close()
+    assert asked == ["fetch", "stream"]
