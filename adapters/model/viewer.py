@@ -29,7 +29,7 @@ class SignIn:
     groups: tuple[str, ...] = ()
     """The provider's groups that gave the viewer scopes or accounts."""
     name: str | None = None
-    """What the provider's `user_claim` held, before it was made a Unix user. Version 0.1.1 did not store it."""
+    """What the provider's `user_claim` held, before it was made a Unix user. An older stored sign-in lacks it."""
     token_scopes: tuple[str, ...] = ()
     """The token's own scopes, in the provider's words."""
     is_opaque: bool = False

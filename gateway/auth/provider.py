@@ -79,7 +79,8 @@ class Provider:
                 yield client
         except TimeoutError:
             raise Unanswered(f"no answer in {FETCH_SECONDS} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        except Exception as error:
+            # httpx lets some failures through as they are, such as that of a port over 65535.
             raise Unanswered(str(error).rstrip(".") or type(error).__name__) from None
 
     async def keep_fresh(self) -> None:

@@ -1,5 +1,6 @@
 """Reads the file that gives a provider's identities their Unix users, one to a line."""
 
+import logging
 import re
 import string
 import unicodedata
@@ -8,6 +9,8 @@ from pathlib import Path
 from adapters.model.users import USER_NAME_RULE, is_user_name
 from gateway.common.errors import StartupError
 
+log = logging.getLogger(__name__)
+
 MAX_FILE_CHARACTERS = 16 << 20
 MAX_LINE_CHARACTERS = 2000
 MISTAKES_SHOWN = 20
@@ -15,8 +18,11 @@ MISTAKES_SHOWN = 20
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # A grid-mapfile writes a quote inside quotes as \", and a spreadsheet as "".
 _FIELD = re.compile(r'"((?:\\"|""|[^"])*+)"(?![^\s,;])|(#.*)|([^\s,;]+)')
-_HEADING = re.compile(r"(unix|local|linux)?[ _-]?(user[ _-]?(name)?|account|login)", re.IGNORECASE)
-_WRONG_QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e\u00ab"
+_IDENTITY = r'"?(?:identity|id|oid|sub|subject|dn|eppn|upn|e-?mail|claim|name|(?:preferred_)?username)"?'
+_USER = r'"?(?:unix|local|linux)?[ _-]?(?:user[ _-]?(?:name)?|account|login)"?'
+_HEADINGS = re.compile(rf"{_IDENTITY} *([,;\t ])\s*{_USER}", re.IGNORECASE)
+_REVERSED_HEADINGS = re.compile(rf"{_USER} *([,;\t ])\s*{_IDENTITY}", re.IGNORECASE)
+_QUOTES = '"\u2018\u2019\u201c\u201d\u201e\u00ab'
 
 
 def folded(name: str) -> str:
@@ -29,12 +35,18 @@ def read_user_map(file: Path, *, fold_case: bool) -> dict[str, str]:
     users: dict[str, str] = {}
     first_lines: dict[str, int] = {}
     mistakes: list[str] = []
+    separator, is_reversed = "\t", False
     for number, line in enumerate(_read(file).split("\n"), 1):
         try:
-            fields = _fields(line)
-            if not fields or (not users and _is_heading(fields)):
+            if not (fields := _fields(line, separator)):
                 continue
-            identity, user = _entry(fields)
+            row = line.strip(" \t,;")
+            if headings := _HEADINGS.fullmatch(row) or _REVERSED_HEADINGS.fullmatch(row):
+                if users:
+                    raise ValueError("these are headings, but lines come before them. Start a title with #")
+                separator, is_reversed = headings[1].strip() or "\t", headings.re is _REVERSED_HEADINGS
+                continue
+            identity, user = _entry(fields[::-1] if is_reversed else fields)
             identity = folded(identity) if fold_case else identity
             first_line = first_lines.setdefault(identity, number)
             if users.setdefault(identity, user) != user:
@@ -45,6 +57,8 @@ def read_user_map(file: Path, *, fold_case: bool) -> dict[str, str]:
                 break
     if mistakes:
         raise StartupError("\n".join(mistakes))
+    if not users:
+        log.warning("The user map %s names nobody.", file)
     return users
 
 
@@ -63,25 +77,21 @@ def _read(file: Path) -> str:
     return text
 
 
-def _fields(line: str) -> list[str]:
+def _fields(line: str, separator: str) -> list[str]:
     if len(line) > MAX_LINE_CHARACTERS:
         raise ValueError(f"this is over {MAX_LINE_CHARACTERS:,} characters long. Write one identity to a line")
-    cells = [cell.strip() for cell in line.split("\t") if cell.strip()]
-    # A spreadsheet that separates by tabs does not quote a cell for its blanks or commas.
-    if len(cells) == 2 and not re.search('["#]', line) and not re.search("[,;]$", cells[0]) and " " not in cells[1]:
+    cells = [cell.strip() for cell in line.split(separator) if cell.strip()]
+    # A spreadsheet quotes a cell only if it holds the separator, which the headings show.
+    is_bare = not re.search(f"[#{_QUOTES}]|^\\s*'", line)
+    if len(cells) == 2 and is_bare and not cells[0].endswith((",", ";")) and any(map(is_user_name, cells)):
         return cells
     fields = []
     for quoted, comment, bare in _FIELD.findall(line):
-        if bare and bare[0] in _WRONG_QUOTES:
+        if bare and bare[0] in f"'{_QUOTES}":
             raise ValueError('a quote is not closed, or is not a plain one. Write "IDENTITY" USER')
         if not comment and (field := bare or re.sub(r'\\"|""', '"', quoted).strip()):
             fields.append(field)
     return fields
-
-
-def _is_heading(fields: list[str]) -> bool:
-    """Whether this is a row such as `identity,user`. An identity that has more than letters is not taken for one."""
-    return fields[0].replace("_", "").isalpha() and _HEADING.fullmatch(" ".join(fields[1:])) is not None
 
 
 def _entry(fields: list[str]) -> tuple[str, str]:
@@ -96,6 +106,9 @@ def _entry(fields: list[str]) -> tuple[str, str]:
     if hidden := next((each for each in identity + user if not each.isprintable()), None):
         name = unicodedata.name(hidden, "control character").lower()
         raise ValueError(f"there is a {name} (U+{ord(hidden):04X}). Remove it, or type a plain one")
+    # Not mended here, since a claim is compared as it comes, and normalising turns the Kelvin sign into a K.
+    if not unicodedata.is_normalized("NFC", identity):
+        raise ValueError(f"{identity!a} is not in Unicode's usual form, NFC, so it would not match. Type it again")
     if not is_user_name(user):
         raise ValueError(f"{user!r} is not the name of a Unix user. After the identity, give one of {USER_NAME_RULE}")
     return identity, user

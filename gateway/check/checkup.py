@@ -17,6 +17,7 @@ from gateway.check.access import check_access, check_acting
 from gateway.check.custom_fields import check_custom_fields, check_site_functions
 from gateway.check.recorder import Recorder, prepare_folder
 from gateway.check.report import Finding, Report, Verdict
+from gateway.check.sign_in import check_sign_in
 from gateway.check.state import check_archive, check_state
 from gateway.check.trial import Trial, TrialJob
 from gateway.common.errors import StartupError
@@ -71,6 +72,7 @@ async def _check_all(report: Report, settings: Settings, plan: Plan) -> None:
         report.heading("Gateway")
         await check_state(report, settings.server.state_url)
         await check_archive(report, settings)
+        await check_sign_in(report, settings.auth)
         for name in plan.clusters:
             report.heading(f"Cluster {name}")
             cluster = fleet.clusters[name]

@@ -133,6 +133,13 @@ class OidcSettings(Table):
             raise ValueError("leave out /.well-known/openid-configuration: the gateway adds it")
         return issuer
 
+    @field_validator("token_scopes", mode="before")
+    @classmethod
+    def _has_quoted_dots(cls, table: object) -> object:
+        if isinstance(table, dict) and any(isinstance(each, dict) for each in table.values()):
+            raise ValueError('put a scope that has a dot in quotes, as in "compute.read" = ["read"]')
+        return table
+
     @field_validator("token_scopes")
     @classmethod
     def _has_single_words(cls, table: dict[str, Scopes] | None) -> dict[str, Scopes] | None:

@@ -2,14 +2,18 @@
 
 import base64
 import json
+import secrets
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
+
+CLIENT_SECRET = "s3cret+/=:%"
 
 
 def encoded(value):
@@ -60,6 +64,8 @@ def _present(table):
 
 
 class Provider(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.issuer = f"http://127.0.0.1:{self.server_port}/realms/hpc"
@@ -67,22 +73,34 @@ class Provider(ThreadingHTTPServer):
         self.published = [key().published]
         self.is_down = False
         self.key_reads = 0
+        self.answers = {}
+        """What introspection says, by token."""
+        self.asked, self.credentials = [], []
+        self.may_answer = threading.Event()
+        self.may_answer.set()
 
     def settings(self, **more):
         return {"issuer": self.issuer, "audience": "hpcql", **more}
 
+    def introspection(self, folder, **more):
+        (file := folder / "secret").write_text(f"{CLIENT_SECRET}\n")
+        return {"url": f"{self.issuer}/introspect", "client_id": "gateway", "client_secret_file": str(file), **more}
+
+    def opaque(self, **claims):
+        """A new token. A claim that is given as None is left out of the answer."""
+        token = secrets.token_hex()
+        self.answers[token] = _present({"active": True, "token_type": "Bearer"} | self._usual_claims() | claims)
+        return token
+
+    def _usual_claims(self):
+        expiry = int(time.time()) + 600
+        return {"iss": self.issuer, "aud": "hpcql", "sub": "17", "exp": expiry, "preferred_username": "alice"}
+
     def token(self, signer=None, header=None, sign=None, **claims):
         """A claim or a header that is given as None is left out."""
         signer = signer or key()
-        usual = {
-            "iss": self.issuer,
-            "aud": "hpcql",
-            "sub": "17",
-            "exp": int(time.time()) + 600,
-            "preferred_username": "alice",
-        }
         header = {"alg": signer.algorithm, "kid": signer.name, "typ": "JWT", **(header or {})}
-        signed = f"{encoded(_present(header))}.{encoded(_present(usual | claims))}"
+        signed = f"{encoded(_present(header))}.{encoded(_present(self._usual_claims() | claims))}"
         return f"{signed}.{encoded((sign or signer.sign)(signed.encode()))}"
 
 
@@ -94,9 +112,21 @@ class _Handler(BaseHTTPRequestHandler):
             "/realms/hpc/.well-known/openid-configuration": provider.metadata,
             "/realms/hpc/keys": {"keys": provider.published},
         }.get(self.path)
-        self.send_response(503 if provider.is_down else 200 if document else 404)
-        self.end_headers()
-        self.wfile.write(json.dumps(document).encode())
+        self._answer(document)
+
+    def do_POST(self):
+        provider = self.server
+        (token,) = parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())["token"]
+        provider.credentials.append(base64.b64decode(self.headers["authorization"].removeprefix("Basic ")).decode())
+        provider.asked.append(token)
+        self._answer(provider.answers.get(token, {"active": False}))
+
+    def _answer(self, document):
+        self.server.may_answer.wait()
+        with suppress(ConnectionError):
+            self.send_response(503 if self.server.is_down else 200 if document else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(document).encode())
 
     def log_message(self, *arguments):
         pass
@@ -109,4 +139,5 @@ def running_provider():
         try:
             yield provider
         finally:
+            provider.may_answer.set()
             provider.shutdown()

@@ -8,28 +8,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from adapters.model.viewer import Scope
 from gateway.auth import provider as key_source
 from gateway.auth.authenticator import Authenticator
-from gateway.common.refusals import Refusal
-from gateway.settings import parse_settings
-from tests.gateway.provider import key, running_provider
+from tests.gateway.auth.signing_in import refusal_of, verifier
+from tests.gateway.provider import key
 from tests.gateway.scripted import EVENTS, VIEWER, closing_of, error_of, hear, scripted_gateway, start
 from tests.serving import Client, wait_for
-
-
-@pytest.fixture
-def provider():
-    with running_provider() as provider:
-        yield provider
-
-
-def verifier(provider, **settings):
-    authenticator = Authenticator(parse_settings({"auth": {"oidc": provider.settings(**settings)}}).auth, None)
-    return lambda token: authenticator.viewer(f"Bearer {token}")
-
-
-async def refusal_of(attempt):
-    with pytest.raises(Refusal) as refusal:
-        await attempt
-    return refusal.value.status, str(refusal.value)
 
 
 @pytest.mark.parametrize("algorithm", ["RS256", "ES256", "EdDSA"])
