@@ -51,8 +51,29 @@ function exampleTabs({ clusters, native }) {
   const fragments = native.possibleTypes.map(nativeFragment).join("\n        ");
   const since = `${new Date(Date.now() - 28 * 86400e3).toISOString().slice(0, 10)}T00:00:00Z`;
   return JSON.parse(container.dataset.examples).map((query) => ({
-    query: query.replace('"CLUSTER"', cluster).replace("# NATIVE_FRAGMENTS", fragments).replace("FOUR_WEEKS_AGO", since),
+    query: query.replaceAll('"CLUSTER"', cluster).replace("# NATIVE_FRAGMENTS", fragments).replace("FOUR_WEEKS_AGO", since),
   }));
+}
+
+// A socket fails with a browser's Event, which GraphiQL would print as {"isTrusted":true}.
+function socketClient(headers) {
+  // A retry would hide the gap, in which a job may have ended unseen.
+  const client = graphqlWs.createClient({ url: endpoint.replace(/^http/, "ws"), connectionParams: headers, retryAttempts: 0 });
+  const failure = (cause) => {
+    if (Array.isArray(cause)) return cause;
+    const reason = cause.reason || cause.message || "The connection to the gateway was lost, or could not be made.";
+    return [{ message: `The subscription has stopped. ${reason} Run it again to go on.` }];
+  };
+  return {
+    subscribe: (request, sink) =>
+      client.subscribe(request, {
+        ...sink,
+        error(cause) {
+          sink.next({ errors: failure(cause) });
+          sink.complete();
+        },
+      }),
+  };
 }
 
 function showExplorer(headers, site) {
@@ -61,7 +82,7 @@ function showExplorer(headers, site) {
     url: endpoint,
     headers,
     enableIncrementalDelivery: false,
-    wsClient: graphqlWs.createClient({ url: endpoint.replace(/^http/, "ws"), connectionParams: headers }),
+    wsClient: socketClient(headers),
   });
   const explorer = GraphiQLPluginExplorer.explorerPlugin({ showAttribution: false });
   const signedIn = element(

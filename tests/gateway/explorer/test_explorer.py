@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -6,7 +7,7 @@ from playwright.async_api import expect
 from gateway.explorer import assets
 from gateway.explorer.pages import Explorer
 from tests.gateway.hosting import portal
-from tests.serving import BROWSER_PATIENCE_MS, running
+from tests.serving import BROWSER_PATIENCE_MS, running, wait_for
 
 SUBMIT_HELD = r"""mutation {
   submitJob(input: {cluster: "slurm", script: "#!/bin/sh\n", hold: true, tags: ["explorer"]}) { job { id } }
@@ -66,7 +67,16 @@ async def test_the_printed_link_opens_an_explorer_whose_every_example_runs(page,
     page.on("request", lambda request: requested.append(request.url))
     await page.goto(f"{demo.base_url}/#token={demo.token()}")
     await expect(page.get_by_role("tab")).to_contain_text(
-        ["MyJobs", "WhyIsItWaiting", "UniformAndNative", "Submit", "Follow", "HoursByProject"]
+        [
+            "MyJobs",
+            "WhyIsItWaiting",
+            "UniformAndNative",
+            "Submit",
+            "Pipeline",
+            "Follow",
+            "HoursByProject",
+            "UsageReport",
+        ]
     )
     assert page.url == demo.url
 
@@ -78,7 +88,14 @@ async def test_the_printed_link_opens_an_explorer_whose_every_example_runs(page,
     assert all(len(job["native"]) == 6 for job in (await result(page, "native"))["jobs"]["nodes"])
     await run_tab(page, "HoursByProject")
     assert len({row["keys"][1] for row in (await result(page, "totals"))["jobHistory"]["totals"]}) >= 4
+    await run_tab(page, "UsageReport")
+    assert (await result(page, "mostWasteful"))["jobHistory"]["mostWasteful"][0]["usage"]["idleCpuHours"] > 0
 
+    await run_tab(page, "Pipeline")
+    pipeline = (await result(page, "submitJobs"))["submitJobs"]
+    assert [each["status"] for each in pipeline] == ["ACCEPTED"] * 2
+    for each in reversed(pipeline):
+        cancel(demo, each["job"]["id"])
     await run_tab(page, "Submit")
     submitted = (await result(page, "submitJob"))["submitJob"]
     assert submitted["status"] == "ACCEPTED"
@@ -99,6 +116,24 @@ async def test_the_printed_link_opens_an_explorer_whose_every_example_runs(page,
 
     assert all(url.startswith(demo.base_url) and demo.token() not in url for url in requested)
     assert demo.token() not in await page.evaluate("JSON.stringify(localStorage)")
+
+
+async def test_follow_stops_when_its_comment_says_and_tells_of_a_lost_connection_in_words(page, demo):
+    async def follow():
+        await run_tab(page, "Follow")
+        await asyncio.to_thread(wait_for, lambda: gateway.metric("hpcql_subscriptions") == 1)
+        await result(page, "SYNCED")
+
+    pane = page.locator(".result-window")
+    with running("demo", "--jobs", "10") as gateway:
+        await page.goto(f"{gateway.url}#token={gateway.token()}")
+        await follow()
+        await page.get_by_role("tab", name="MyJobs").click()
+        await asyncio.to_thread(wait_for, lambda: gateway.metric("hpcql_subscriptions") == 0)
+        await follow()
+    await expect(pane).to_contain_text("The subscription has stopped. The gateway is stopping. Run it again")
+    await page.get_by_role("button", name="Execute query").click()
+    await expect(pane).to_contain_text("The connection to the gateway was lost, or could not be made.")
 
 
 async def test_without_a_link_a_token_is_asked_for_and_kept_until_signing_out(page, demo):
