@@ -20,7 +20,7 @@ ONE_JOB_ROUNDS = 3
 _ORDERS = {"SUBMITTED_AT": "submittedAt", "NAME": "name", "CPUS": "cpus"}
 
 
-def _page_requests():
+def page_requests():
     """As many differing filters as there are clients, each with a search, and each matching over 50 jobs."""
     conditions = ({"owners": ["alice"]}, {"owners": ["bob"]}, {"accounts": ["physics"]}, {"queues": ["debug"]})
     orders = cycle(product(_ORDERS, ("ASC", "DESC")))
@@ -30,7 +30,7 @@ def _page_requests():
     ]
 
 
-def _expected_page(listed, filter, order):
+def expected_page(listed, filter, order):
     matching = [
         job
         for job in listed
@@ -87,14 +87,14 @@ def _errors(turns):
 
 def _check_pages(server, name, listed):
     with client.connected(server) as post:
-        for variables in _page_requests():
+        for variables in page_requests():
             page = data_of(post(PAGE, **variables))
-            check(page == _expected_page(listed, **variables), f"{name}'s page for {variables} agrees with squeue")
+            check(page == expected_page(listed, **variables), f"{name}'s page for {variables} agrees with squeue")
             check(len(page["nodes"]) == 50, "each page is full")
 
 
 def _pages(gateway, listed):
-    bodies = [request_body(PAGE, **variables) for variables in _page_requests()]
+    bodies = [request_body(PAGE, **variables) for variables in page_requests()]
     with stock.served(listed) as plain, stock.served(listed, has_caches=True) as caching:
         servers = {"hpcql": gateway, "stock": plain, "stock with caches": caching}
         for name, server in servers.items():
@@ -106,9 +106,9 @@ def _pages(gateway, listed):
             for name, server in servers.items():
                 turns[name].append(_under_load(server, bodies))
             listings.append(client.squeue_count(gateway) - before)
-    ours, *rivals_turns = turns.values()
-    check(not any(map(_errors, rivals_turns)), "stock answers every request")
-    theirs, cached = map(_rates, rivals_turns)
+    ours, *others = turns.values()
+    check(not any(map(_errors, others)), "stock answers every request")
+    theirs, cached = map(_rates, others)
     gain = _rates(ours) / theirs
     return Figure(
         f"Pages of 50, filtered and sorted, {CLIENTS} clients",

@@ -12,6 +12,9 @@ LISTING_ROUNDS = 3
 STATES_ROUNDS = 11
 ONE_JOB_ROUNDS = 51
 
+ALL_JOBS = "all 10,000 jobs"
+ALL_STATES = "the states of all jobs"
+
 _STATES = "query($age: Int) { jobs(first: 10000, maxAgeSeconds: $age) { nodes { id state } } }"
 _ONE_STATE = "query($id: ID!, $age: Int) { job(id: $id, maxAgeSeconds: $age) { id state } }"
 
@@ -42,8 +45,8 @@ def measure(testbed, numbers):
         post(LISTING)
         whole, states = rivals.jobs_of_slurmrestd, rivals.states_of_slurmrestd
         found = {
-            "all 10,000 jobs": compared("jobs", whole, LISTING, {}, LISTING_ROUNDS, every),
-            "the states of all jobs": compared("jobs/state", states, _STATES, {}, STATES_ROUNDS, _states(every)),
+            ALL_JOBS: compared("jobs", whole, LISTING, {}, LISTING_ROUNDS, every),
+            ALL_STATES: compared("jobs/state", states, _STATES, {}, STATES_ROUNDS, _states(every)),
             "one job": compared(f"job/{number}", whole, ONE_JOB, by_id, ONE_JOB_ROUNDS, one),
             "the state of one job": compared(
                 f"jobs/state?job_id={number}", states, _ONE_STATE, by_id, ONE_JOB_ROUNDS, _states(one)
@@ -54,10 +57,12 @@ def measure(testbed, numbers):
         check(whole(replies[rest]) == [], "slurmrestd says that no job has changed")
 
     for work, seconds in found.items():
-        yield Race(f"On Slurm {version}: {work}", medians(seconds))
+        if work in (ALL_JOBS, ALL_STATES):
+            yield Race(f"On Slurm {version}: {work}", medians(seconds))
+        theirs, fresh, cached = (milliseconds(seconds[way].median) for way in (rest, FRESH, SNAPSHOT))
         yield Figure(
             f"Against {rest}: {work}",
-            f"it takes {milliseconds(seconds[rest].median)}: {seconds[rest] / seconds[FRESH]:.2f} times as long as "
-            f"a fresh read, {seconds[rest] / seconds[SNAPSHOT]:.1f} times as long as a cached one",
+            f"its {theirs} is {seconds[rest] / seconds[FRESH]:.2f} times the gateway's {fresh} fresh, "
+            f"and {seconds[rest] / seconds[SNAPSHOT]:.1f} times its {cached} cached",
         )
     yield Figure(f"{rest} alone: that no job has changed", polls[rest].shown(milliseconds))
