@@ -9,11 +9,25 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import archive, chart, costly, demo, depth, jobs, load, parsers, reads, rivals, slurmrestd, subscribers
+from benchmarks import (
+    archive,
+    chart,
+    costly,
+    demo,
+    depth,
+    jobs,
+    link,
+    load,
+    parsers,
+    reads,
+    rivals,
+    slurmrestd,
+    subscribers,
+)
 from benchmarks.report import Figure, Race, milliseconds, table
 from tests.testbed import Testbed
 
-_WITH_QUEUE = (reads, load, depth, subscribers, parsers)
+_WITH_QUEUE = (reads, link, load, depth, subscribers, parsers)
 SECTIONS = {each.__name__.partition(".")[2]: each for each in (*_WITH_QUEUE, slurmrestd, costly, demo)}
 
 
