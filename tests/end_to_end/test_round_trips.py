@@ -1,5 +1,6 @@
 """Counts how often the gateway waits for the cluster. PBS, Torque and LSF are the demo's, and the others are real."""
 
+import asyncio
 import secrets
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -12,12 +13,14 @@ from adapters.transport.ssh.paramiko_connection import ParamikoChannel
 from gateway.demo.launcher import demo_clusters
 from tests.adapters.transport.scenes import counted_round_trips
 from tests.schema.clusters import served
+from tests.serving import PATIENCE_SECONDS
 from tests.testbed import ON_TESTBED
 
 SITES = {"slurm": "testbed", "gridengine": "testbed", "htcondor": "pool"}
 SIMULATED = ("pbs", "torque", "lsf")
-# Grid Engine's list cannot select by id, so a job's details are read first, which name its owner.
-LOOK_UP_TRIPS = {"gridengine": 2}
+# Grid Engine's list cannot select by id, so a job's details are read first, which name its owner. HTCondor's
+# factories must be read before its jobs.
+LOOK_UP_TRIPS = {"gridengine": 2, "htcondor": 2}
 # With one shell, none has to be started while the round trips are counted.
 ONE_SHELL = {"max_channels": 1, "max_connections_per_account": 1}
 
@@ -42,9 +45,8 @@ def counted():
         yield trips
 
 
-@ON_TESTBED
-@pytest.mark.parametrize("kind", [*SITES, *SIMULATED])
-async def test_a_look_up_takes_one_round_trip_and_a_submit_at_most_three(request, tmp_path, kind):
+@pytest.mark.parametrize("kind", [*(pytest.param(kind, marks=ON_TESTBED) for kind in SITES), *SIMULATED])
+async def test_each_read_takes_one_round_trip_an_action_two_and_a_submit_at_most_three(request, tmp_path, kind):
     if kind in SITES:
         settings = {"scheduler": kind, "ssh": request.getfixturevalue(SITES[kind]).ssh()}
     else:
@@ -59,15 +61,16 @@ async def test_a_look_up_takes_one_round_trip_and_a_submit_at_most_three(request
             ids.append(answer["job"]["id"].removeprefix("a:"))
 
         async def look_up():
-            job = await stage.ask(f'{{ job(id: "a:{ids[0]}", maxAgeSeconds: 0) {{ state }} }}', viewer)
-            assert job == {"state": "HELD"}
+            return (await stage.ask(f'{{ job(id: "a:{ids[0]}", maxAgeSeconds: 0) {{ state }} }}', viewer))["state"]
 
         try:
             # The first of each also learns the site's version, its clock and the user's home folder.
             await submit("true")
-            await look_up()
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while await look_up() != "HELD":
+                    await asyncio.sleep(0.1)
             with counted() as trips:
-                await look_up()
+                assert await look_up() == "HELD"
             assert trips.count == LOOK_UP_TRIPS.get(kind, 1), trips.commands
             for script, expected in (("true", 2), ("true\n" * 2000, 3)):
                 with counted() as trips:
@@ -77,9 +80,8 @@ async def test_a_look_up_takes_one_round_trip_and_a_submit_at_most_three(request
             with counted() as trips:
                 results = await stage.act("cancel", *ids, viewer=viewer)
         assert results == ["ok"] * 3
-        # How often the jobs are read again depends on how soon the scheduler shows the effect.
+        # How often the jobs are read again depends on the scheduler, and a slow read of accounting is not waited for.
         reads = [each for each in trips.commands if each.is_repeatable]
         (cancel,) = (each for each in trips.commands if not each.is_repeatable)
         assert cancel.argv[0].endswith(("scancel", "qdel", "bkill", "condor_rm"))
-        assert trips.count == len(reads) + 2
-        print(kind, [each.argv[0] for each in trips.commands])
+        assert 4 <= trips.count <= len(reads) + 2
