@@ -6,15 +6,15 @@ import tempfile
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 
-from benchmarks import client, relay, rivals
+from benchmarks import client, reads, relay, rivals
 from benchmarks.client import CLUSTER, LISTING, ONE_JOB, data_of
+from benchmarks.reads import FRESH
 from benchmarks.report import Figure, Spread, check, in_turns, milliseconds
 from tests.serving import wait_for
 
-LISTING_ROUNDS = 7
+LISTING_ROUNDS = 9
 SHORT_ROUNDS = 15
 TEST_BYTES = 1_000_000
 TOLERANCE = 0.1
@@ -22,8 +22,11 @@ TOLERANCE = 0.1
 
 BARE = "squeue, kept ssh"
 COMPRESSED = "squeue, kept ssh -C"
-FRESH = "hpcql, over the link"
 NEARBY = "hpcql, on loopback"
+READERS = {
+    **dict.fromkeys((BARE, COMPRESSED), rivals.jobs_of_squeue),
+    **dict.fromkeys((FRESH, NEARBY), client.jobs_of),
+}
 
 SUBMIT = "mutation($input: SubmitJobInput!) { submitJob(input: $input) { status job { id name owner state } } }"
 SUBMITTER = {"alice": {"user": "alice", "scopes": ["read", "read_all", "write"]}}
@@ -81,17 +84,6 @@ def _measure_relay():
     )
 
 
-def _race(gateway, ways, rounds, count):
-    commands = client.squeue_count(gateway)
-    seconds, answers = in_turns(ways, rounds)
-    check(client.squeue_count(gateway) - commands == rounds + 1, "each fresh read runs squeue once")
-    expected = sorted(rivals.jobs_of_squeue(answers[BARE]), key=itemgetter("id"))
-    check(len(expected) == count and answers[COMPRESSED] == answers[BARE], f"squeue gives the same {count} jobs")
-    value = data_of(answers[FRESH])
-    check(sorted(value.get("nodes", [value]), key=itemgetter("id")) == expected, "the gateway agrees with squeue")
-    return seconds
-
-
 def _round_trips(work, seconds, most, beside=""):
     """The time that the link adds, in round trips. A part of one is the time on the wire, and gzip's."""
     added = [far - near for far, near in zip(seconds[FRESH].values, seconds[NEARBY].values, strict=True)]
@@ -129,6 +121,7 @@ def _jobs_removed(testbed):
 
 def measure(testbed, numbers):
     yield _measure_relay()
+    listed = reads.listed_jobs(testbed, numbers)
     with (
         _behind_relay(testbed) as far,
         client.started(far, SUBMITTER, min_refresh_seconds=0) as gateway,
@@ -146,7 +139,7 @@ def measure(testbed, numbers):
                 FRESH: lambda: post(query, age=0, **variables),
             }
 
-        every = _race(gateway, ways(None, LISTING), LISTING_ROUNDS, len(numbers))
+        every = reads.race(gateway, ways(None, LISTING), LISTING_ROUNDS, listed.values(), READERS)
         for rival, name, most in ((BARE, "bare `squeue`", 0.6), (COMPRESSED, "`ssh -C`", 1.5)):
             ratio = every[FRESH] / every[rival]
             measured = f"{every[FRESH].shown(milliseconds)}: {ratio:.2f} times {every[rival].shown(milliseconds)}"
@@ -156,7 +149,7 @@ def measure(testbed, numbers):
         number = numbers[len(numbers) // 2]
         job_id = f"{CLUSTER}:{number}"
         near_way = {NEARBY: lambda: post_near(ONE_JOB, age=0, id=job_id)}
-        one = _race(gateway, ways(number, ONE_JOB, id=job_id) | near_way, SHORT_ROUNDS, 1)
+        one = reads.race(gateway, ways(number, ONE_JOB, id=job_id) | near_way, SHORT_ROUNDS, [listed[number]], READERS)
         yield _round_trips("Slow link: one job, fresh", one, 1, f"; {one[FRESH] / one[BARE]:.2f} times bare `squeue`")
 
         with _jobs_removed(testbed):
