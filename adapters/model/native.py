@@ -1,6 +1,6 @@
 """A scheduler's own record of a job, kept whole, and the declaration of its typed fields."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
@@ -26,11 +26,15 @@ class Record(Struct, frozen=True, gc=False):
     @classmethod
     def of(cls, scheduler: str, entries: Iterable[tuple[str, str]]) -> "Record":
         pairs = list(entries)
-        keys = _interned(tuple([key for key, _ in pairs]))
-        packed = SEPARATOR.join([value for _, value in pairs])
-        if packed.count(SEPARATOR) >= len(pairs):
-            packed = SEPARATOR.join([value.replace(SEPARATOR, "\ufffd") for _, value in pairs])
-        return cls(scheduler, keys, packed)
+        return cls.from_values(scheduler, tuple([key for key, _ in pairs]), [value for _, value in pairs])
+
+    @classmethod
+    def from_values(cls, scheduler: str, keys: tuple[str, ...], values: Collection[str]) -> "Record":
+        """As `of`, and quicker where the keys and the values are at hand apart."""
+        packed = SEPARATOR.join(values)
+        if packed.count(SEPARATOR) >= len(values):
+            packed = SEPARATOR.join([value.replace(SEPARATOR, "\ufffd") for value in values])
+        return cls(scheduler, _interned(keys), packed)
 
     def get(self, key: str) -> str | None:
         """The first raw value under `key`. It ignores `restricted`, so it is for adapters only."""

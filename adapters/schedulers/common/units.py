@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from itertools import pairwise
 from sys import intern
 
@@ -17,7 +18,7 @@ ARGUMENT_BYTES = 96 * KIB
 
 _SIZE = re.compile(r"(\d{1,24}(?:\.\d{0,24})?)\s*(?:([kmgtpe])i?)?(b|bytes?|w)?", re.IGNORECASE | re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,9})[-:](?=\d+:\d+:))?(?:(?:(\d{1,12}):)?(\d{1,12}):)?(\d{1,18})(?:\.\d*)?", re.ASCII)
-_CTIME = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d):(\d\d):(\d\d) (\d{4})", re.ASCII)
+_CTIME = re.compile(r"\w{3} (\w{3} +\d\d? \d\d):([0-5]\d):([0-5]\d) (\d{4})", re.ASCII)
 _RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.ASCII)
 _BYTES_A_WORD = 8
 
@@ -48,9 +49,17 @@ def parse_ctime(text: str) -> float | None:
     match = _CTIME.fullmatch(text)
     if match is None:
         return None
-    day, hour, minute, second, year = map(int, match.groups()[1:])
+    hour, minutes, seconds, year = match.groups()
+    start = _start_of(hour, year)
+    return None if start is None else start + int(minutes) * 60 + int(seconds)
+
+
+@lru_cache(maxsize=4096)
+def _start_of(hour: str, year: str) -> float | None:
+    """`hour` is as in `Jan  2 03`."""
+    month, day, hours = hour.split()
     try:
-        return datetime(year, MONTHS.index(match[1]) + 1, day, hour, minute, second, tzinfo=UTC).timestamp()
+        return datetime(int(year), MONTHS.index(month) + 1, int(day), int(hours), tzinfo=UTC).timestamp()
     except ValueError:
         return None
 

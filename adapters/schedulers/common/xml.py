@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from lxml import etree
 
 from adapters.model.problem import unreadable
+from adapters.schedulers.common.layouts import Entries, Flat, Layouts
 
 Element = etree._Element
 
@@ -19,6 +20,12 @@ _OUTSIDE_BYTES_KEPT = 1 << 16
 _DECLARATION_OR_NAMELESS_TAG = re.compile(r"<\?xml[^<>]*>|</?>")
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(?:#([0-9]{1,7});|#x([0-9A-Fa-f]{1,6});)?")
+_AMPERSAND_BYTE = ord("&")
+_ENTITIES = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
+_ESCAPE = re.compile(rf"&(?:#([0-9]{{1,7}})|#x([0-9A-Fa-f]{{1,6}})|({'|'.join(_ENTITIES)}));")
+_ATTRIBUTE_OR_LEAF = r'</[^<>]*+>|/>|="([^"<]*+)"|>([^<]*+)(?=</)'
+# XML reads a carriage return as a newline. U+FFFE and U+FFFF, which it forbids, begin with the last of these.
+_CHANGED_BYTES = bytes(set(range(32)).difference(b"\t\n")) + b"\xef"
 
 
 def parse(data: bytes) -> list[Element]:
@@ -48,14 +55,39 @@ def flatten(element: Element, prefix: str = "") -> list[tuple[str, str]]:
     return entries
 
 
+class XmlLayouts(Layouts):
+    """`parse` must read XML by way of this module."""
+
+    def __init__(self, parse: Callable[[bytes], Entries | None]) -> None:
+        super().__init__(parse, _ATTRIBUTE_OR_LEAF, ('"\t\n', "<"), b"<", _CHANGED_BYTES)
+
+    def match(self, data: bytes) -> Flat | None:
+        flat = Layouts.match(self, data)
+        if flat is None or _AMPERSAND_BYTE not in data:
+            return flat
+        return flat[0], [_ESCAPE.sub(_unescaped, value) if "&" in value else value for value in flat[1]]
+
+
+def _with_own_attributes(data: bytes) -> Entries | None:
+    elements = _siblings(data)
+    if elements is None or len(elements) != 1:
+        return None
+    (element,) = elements
+    return flatten(element) + [(f"{element.tag!s}.{name}", value) for name, value in element.items()]
+
+
+_ELEMENTS = XmlLayouts(_with_own_attributes)
+
+
 class ElementStream:
     """Hands over each `tag` element of a reply as it arrives, so that no tree of the whole is ever built.
 
-    `feed` is a command's Stream. Elements of this tag must not nest. One that is malformed or cut short goes to
-    `reject` as bytes, and spoils no other.
+    `feed` is a command's Stream. `take` gets what `flatten` gives, and then the element's own attributes, as
+    `tag.name`. Elements of this tag must not nest. One that is malformed or cut short goes to `reject` as bytes, and
+    spoils no other.
     """
 
-    def __init__(self, tag: str, take: Callable[[Element], None], reject: Callable[[bytes], None]) -> None:
+    def __init__(self, tag: str, take: Callable[[Flat], None], reject: Callable[[bytes], None]) -> None:
         self._opening = re.compile(rb"<%b[\s>]" % re.escape(tag.encode()))
         self._closing = b"</%b>" % tag.encode()
         self._take = take
@@ -90,16 +122,19 @@ class ElementStream:
         self._pending.clear()
 
     def _read(self, data: bytes) -> None:
-        pieces = list(self._cut(data))
-        together = _strictly(b"".join(pieces)) if pieces else []
-        if together is not None and len(together) == len(pieces):
-            for element in together:
-                self._take(element)
-            return
-        for piece in pieces:
-            alone = _siblings(piece)
-            if alone and len(alone) == 1:
-                self._take(alone[0])
+        match, take, closing = _ELEMENTS.match, self._take, self._closing
+        *closed, rest = data.split(closing)
+        for text in closed:
+            if flat := match(text.lstrip() + closing):
+                take(flat)
+            else:
+                self._parse(text + closing)
+        self._parse(rest)
+
+    def _parse(self, data: bytes) -> None:
+        for piece in self._cut(data):
+            if flat := _ELEMENTS.parse(piece):
+                self._take(flat)
             else:
                 self._reject(piece)
 
@@ -135,6 +170,14 @@ def _mended(data: bytes) -> bytes:
 def _reference(match: re.Match[str]) -> str:
     if match[0] == "&":
         return "&amp;"
-    number = int(match[1]) if match[1] else int(match[2], 16)
+    return "\ufffd" if _character(match) == "\ufffd" else match[0]
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    return _ENTITIES[match[3]] if match[3] else _character(match)
+
+
+def _character(reference: re.Match[str]) -> str:
+    number = int(reference[1]) if reference[1] else int(reference[2], 16)
     allowed = number <= 0x10FFFF and not 0xD800 <= number <= 0xDFFF and not _FORBIDDEN.match(chr(number))
-    return match[0] if allowed else "\ufffd"
+    return chr(number) if allowed else "\ufffd"

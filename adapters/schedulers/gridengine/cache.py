@@ -110,6 +110,9 @@ class Facts(NamedTuple):
     time_limit_seconds: int | None = None
 
 
+_NO_FACTS = Facts()
+
+
 class SeenJobs:
     """What the queue showed of jobs and accounting lacks, by number and owner. When full, it drops the older half."""
 
@@ -129,7 +132,7 @@ class SeenJobs:
             self._facts = dict(islice(self._facts.copy().items(), len(self._facts) - _MOST_JOBS // 2, None))
 
     def of(self, number: str, owner: str | None) -> Facts:
-        return self._facts.get((number, owner), Facts())
+        return self._facts.get((number, owner), _NO_FACTS)
 
 
 class WildcardMatches:

@@ -5,17 +5,19 @@ messages of the scheduler's last run, which say why jobs wait.
 """
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from msgspec import Struct
 
 from adapters.model.command import Reply
 from adapters.model.indices import Indices
 from adapters.model.job import Reason, ReasonCode
-from adapters.model.native import Record
+from adapters.model.native import SEPARATOR, Record
 from adapters.model.problem import ProblemError
 from adapters.schedulers.common import xml
+from adapters.schedulers.common.layouts import Entries, Flat, Keys, picking, taking
 from adapters.schedulers.common.reasons import reason
 from adapters.schedulers.common.units import parse_indices, shared
 from adapters.schedulers.gridengine.errors import is_unavailable, unavailable
@@ -25,13 +27,16 @@ from adapters.schedulers.gridengine.values import parse_count, parse_float, pars
 
 MARKER = "hpcql_marker"
 
-Entries = list[tuple[str, str]]
-
 _JOB_START = b"<JB_job_number>"
 _JOBS_END = b"</djob_info>"
+_PERCENT = ord("%")
 _WRAPPER_END = re.compile(rb"</element>\s*(?:<element>\s*)?\Z")
 _FIELD_TAG = re.compile(r"[A-Z]+_")
-_SUBMITTER = "__SGE_PREFIX__O_"
+_HOME, _HOST = "__SGE_PREFIX__O_HOME", "__SGE_PREFIX__O_HOST"
+_TASKS = "JB_ja_tasks"
+_USAGE = f"{_TASKS}.JAT_scaled_usage_list"
+_NEXT_TASK = f"{_TASKS} next"
+"""A key of our own, which stands before each task's entries."""
 _BINARY_TYPE, _ARRAY_TYPE = 0x40, 0x80
 # CE_consumable: JOB, and the HOST of Univa and Open Cluster Scheduler. Other requests count once for each slot.
 _PER_JOB, _PER_HOST = "2", "3"
@@ -111,9 +116,10 @@ class DetailsReader:
             return
         searched = max(len(self._pending) - len(_JOB_START), 0)
         self._pending += data
-        end = self._pending.find(_JOBS_END, searched)
+        last = self._pending.rfind(_JOB_START, searched)
+        end = self._pending.find(_JOBS_END, max(last, searched))
         self._ended = end >= 0
-        end = end if self._ended else self._pending.rfind(_JOB_START, searched)
+        end = end if self._ended else last
         if end > 0:
             for text in bytes(self._pending[:end]).split(_JOB_START)[1:]:
                 self._take(_JOB_START + text)
@@ -131,16 +137,30 @@ class DetailsReader:
         number = legible_number(text)
         if number is not None and self._wanted is not None and number not in self._wanted:
             return
-        if wrapper := _WRAPPER_END.search(text, max(len(text) - 128, 0)):
-            text = text[: wrapper.start()]
-        try:
-            elements = xml.parse(text.replace(MISWRITTEN_LESS_THAN.encode(), b"&lt;"))
-        except ProblemError:
-            number = None
-        if number is None:
-            self.is_complete = False
+        if _PERCENT in text:
+            text = text.replace(MISWRITTEN_LESS_THAN.encode(), b"&lt;")
+        if number is not None and (flat := _LAYOUTS.match(text) or _LAYOUTS.parse(text)):
+            self.details[number] = _details(flat)
         else:
-            self.details[number] = _details(elements)
+            self.is_complete = False
+
+
+def _entries(text: bytes) -> Entries | None:
+    """The job's own entries, and then those of each task."""
+    if wrapper := _WRAPPER_END.search(text, max(len(text) - 128, 0)):
+        text = text[: wrapper.start()]
+    entries: Entries = []
+    of_tasks: Entries = []
+    for element in xml.parse_if_possible(text):
+        if element.tag != _TASKS:
+            _flatten(element, str(element.tag), entries)
+            continue
+        for task in [element] if element.find("JAT_task_number") is not None else element:
+            of_tasks += _flatten(task, _TASKS, [(_NEXT_TASK, "")])
+    return entries + of_tasks or None
+
+
+_LAYOUTS = xml.XmlLayouts(_entries)
 
 
 def _flatten(element: xml.Element, key: str, entries: Entries) -> Entries:
@@ -156,104 +176,147 @@ def _flatten(element: xml.Element, key: str, entries: Entries) -> Entries:
     return entries
 
 
-def _named(entries: Entries, name_key: str, value_key: str) -> dict[str, str]:
-    """A list of items, each a name and then a value, by name. An item may lack its value."""
-    values: dict[str, str] = {}
-    name = None
-    for key, value in entries:
-        if key == name_key:
-            name = value
-        elif key == value_key and name is not None:
-            values[name] = value
-    return values
+class _Named:
+    """A list of items, each a name and then a value. An item may lack its value, and is then left out."""
+
+    def __init__(self, keys: Keys, name_key: str, value_key: str) -> None:
+        names, values, name_at = [], [], None
+        for at, key in enumerate(keys):
+            if key == name_key:
+                name_at = at
+            elif key == value_key and name_at is not None:
+                names.append(name_at)
+                values.append(at)
+        self.names, self._values = taking(names), taking(values)
+        self.is_present = bool(names)
+
+    def of(self, values: Sequence[str]) -> dict[str, str]:
+        return dict(zip(self.names(values), self._values(values)))  # noqa: B905
 
 
-def _details(elements: list[xml.Element]) -> Details:
-    entries: Entries = []
-    tasks: dict[int, Task] = {}
-    paths: dict[str, Entries] = {}
-    for element in elements:
-        tag = str(element.tag)
-        if tag == "JB_ja_tasks":
-            tasks = _tasks(element)
-        elif tag in ("JB_stdout_path_list", "JB_stderr_path_list"):
-            paths[tag] = _flatten(element, tag, [])
-            entries += paths[tag]
-        else:
-            _flatten(element, tag, entries)
-    fields = dict(entries)
-    variables = _named(entries, "JB_env_list.VA_variable", "JB_env_list.VA_value")
-    home = variables.get(_SUBMITTER + "HOME")
-    work_dir = working_folder(fields.get("JB_cwd"), home)
-    job_type = parse_count(fields.get("JB_type")) or 0
-    is_array = fields.get("JB_is_array") == "true" or bool(job_type & _ARRAY_TYPE)
+class _Path:
+    """The list of `-o` or `-e`."""
+
+    def __init__(self, keys: Keys, tag: str) -> None:
+        self._paths, self._hosts = (
+            [at for at, key in enumerate(keys) if key.startswith(f"{tag}.") and key.endswith(part)]
+            for part in (".PN_path", ".PN_host")
+        )
+
+    def of(self, values: Sequence[str]) -> str | None:
+        """The path for hosts that have none of their own; empty where each path is for one host."""
+        if not self._hosts or not self._paths:
+            return values[self._paths[0]] if self._paths else None
+        return next((values[at] for at, host in zip(self._paths, self._hosts, strict=False) if not values[host]), "")
+
+
+class _JobPlaces:
+    """Where the values are in jobs that have these keys."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        """One tuple for all such jobs."""
+        wanted = ("JB_owner", "JB_account", "JB_submission_time", "JB_execution_time", "JB_cwd", "JB_merge_stderr")
+        self.own = picking(keys, (*wanted, "JB_type", "JB_is_array", "JB_ja_task_concurrency", "JB_script_file"))
+        self.range = picking(keys, [f"JB_ja_structure.RN_{part}" for part in ("min", "max", "step")])
+        self.variables = _Named(keys, "JB_env_list.VA_variable", "JB_env_list.VA_value")
+        self.context = _Named(keys, "JB_context.VA_variable", "JB_context.VA_value")
+        requests = _SCOPED_REQUESTS if f"{_SCOPED_REQUESTS}.CE_name" in keys else _OLD_REQUESTS
+        self.counted = _Named(keys, f"{requests}.CE_name", f"{requests}.CE_consumable")
+        self.stdout, self.stderr = _Path(keys, "JB_stdout_path_list"), _Path(keys, "JB_stderr_path_list")
+
+
+class _TaskPlaces:
+    """Where the values are in tasks that have these keys."""
+
+    def __init__(self, keys: Keys) -> None:
+        wanted = ("JAT_task_number", "JAT_start_time", "JAT_message_list.QIM_message")
+        self.own = picking(keys, [f"{_TASKS}.{key}" for key in wanted])
+        self.usage = _Named(keys, f"{_USAGE}.UA_name", f"{_USAGE}.UA_value")
+
+
+_job_places, _task_places = lru_cache(maxsize=1024)(_JobPlaces), lru_cache(maxsize=1024)(_TaskPlaces)
+
+
+def _details(flat: Flat) -> Details:
+    keys, values = flat
+    tasks = None
+    if keys[-1].startswith(_TASKS) and _NEXT_TASK in keys:
+        end = keys.index(_NEXT_TASK)
+        keys, values, tasks = keys[:end], values[:end], _tasks(keys, values, end)
+    places, padded = _job_places(keys), (*values, None)
+    owner, account, submitted, start_after, cwd, merged, flags, array_flag, most_running, script = places.own(padded)
+    variables = places.variables.of(values)
+    home = variables.get(_HOME)
+    work_dir = working_folder(cwd, home)
+    job_type = parse_count(flags) or 0
+    is_array, is_binary = array_flag == "true" or bool(job_type & _ARRAY_TYPE), bool(job_type & _BINARY_TYPE)
     stdout, stderr = output_patterns(
-        _path(paths.get("JB_stdout_path_list")),
-        _path(paths.get("JB_stderr_path_list")),
+        places.stdout.of(values),
+        places.stderr.of(values),
         work_dir=work_dir,
         home=home,
-        merged=fields.get("JB_merge_stderr") == "true",
+        merged=merged == "true",
         is_array=is_array,
     )
-    first, last, step = (fields.get(f"JB_ja_structure.RN_{part}") for part in ("min", "max", "step"))
-    requests = _SCOPED_REQUESTS if f"{_SCOPED_REQUESTS}.CE_name" in fields else _OLD_REQUESTS
-    counted = _named(entries, f"{requests}.CE_name", f"{requests}.CE_consumable")
-    context = (
-        _named(entries, "JB_context.VA_variable", "JB_context.VA_value") if "JB_context.VA_value" in fields else {}
-    )
-    if marker := context.pop(MARKER, None):
-        entries = [each for each in entries if not (each[0].startswith("JB_context.") and each[1] in (MARKER, marker))]
-    entries += [(f"JB_context.{name}", value) for name, value in context.items()]
+    per_job: Keys = ()
+    per_host: Keys = ()
+    if places.counted.is_present:
+        counted = places.counted.of(values).items()
+        per_job = tuple([name for name, kind in counted if kind == _PER_JOB])
+        per_host = tuple([name for name, kind in counted if kind == _PER_HOST])
+    if places.context.is_present:
+        record, marker = _with_context(keys, values, places.context.of(values))
+    else:
+        record, marker = Record("gridengine", places.keys, SEPARATOR.join(values)), ""
     return Details(
-        record=Record.of("gridengine", entries),
-        owner=shared(fields.get("JB_owner")),
-        account=shared(fields.get("JB_account")),
-        submitted_at=parse_time(fields.get("JB_submission_time")),
-        start_after=parse_time(fields.get("JB_execution_time")),
-        submit_host=shared(variables.get(_SUBMITTER + "HOST")),
+        record=record,
+        owner=shared(owner),
+        account=shared(account),
+        submitted_at=parse_time(submitted),
+        start_after=parse_time(start_after),
+        submit_host=shared(variables.get(_HOST)),
         work_dir=shared(work_dir),
         stdout_pattern=shared(stdout),
         stderr_pattern=shared(stderr),
-        array_indices=parse_indices(f"{first}-{last}:{step}") if is_array else None,
-        array_max_running=parse_count(fields.get("JB_ja_task_concurrency")) or None,
-        per_job_resources=tuple(name for name, kind in counted.items() if kind == _PER_JOB),
-        per_host_resources=tuple(name for name, kind in counted.items() if kind == _PER_HOST),
-        is_binary=bool(job_type & _BINARY_TYPE),
-        command=fields.get("JB_script_file") if job_type & _BINARY_TYPE else None,
-        marker=marker or "",
+        array_indices=parse_indices("{}-{}:{}".format(*places.range(padded))) if is_array else None,
+        array_max_running=parse_count(most_running) or None,
+        per_job_resources=per_job,
+        per_host_resources=per_host,
+        is_binary=is_binary,
+        command=script if is_binary else None,
+        marker=marker,
         tasks=tasks or None,
     )
 
 
-def _path(entries: Entries | None) -> str | None:
-    """The path for hosts that have none of their own; empty where each path is for one host."""
-    if entries is None:
-        return None
-    paths = [value for key, value in entries if key.endswith(".PN_path")]
-    hosts = [value for key, value in entries if key.endswith(".PN_host")]
-    if not paths:
-        return None
-    return next((path for path, host in zip(paths, hosts or [""], strict=False) if not host), "")
+def _with_context(keys: Keys, values: Sequence[str], context: dict[str, str]) -> tuple[Record, str]:
+    """The record, with the context by name too and without our marker; and that marker."""
+    entries = list(zip(keys, values, strict=True))
+    if marker := context.pop(MARKER, ""):
+        entries = [each for each in entries if not (each[1] in (MARKER, marker) and each[0].startswith("JB_context."))]
+    return Record.of("gridengine", entries + [(f"JB_context.{name}", value) for name, value in context.items()]), marker
 
 
-def _tasks(element: xml.Element) -> dict[int, Task]:
-    tasks = {}
-    for item in [element] if element.find("JAT_task_number") is not None else element:
-        entries = _flatten(item, "JB_ja_tasks", [])
-        fields = dict(entries)
-        index = parse_count(fields.get("JB_ja_tasks.JAT_task_number"))
-        if index is None:
-            continue
-        usage_key = "JB_ja_tasks.JAT_scaled_usage_list"
-        usage = _named(entries, f"{usage_key}.UA_name", f"{usage_key}.UA_value")
-        entries += [(f"{usage_key}.{name}", value) for name, value in usage.items()]
-        tasks[index] = Task(
-            Record.of("gridengine", entries),
-            parse_time(fields.get("JB_ja_tasks.JAT_start_time")),
-            int(parse_float(usage.get("maxvmem")) or 0) or None,
-            fields.get("JB_ja_tasks.JAT_message_list.QIM_message"),
-        )
+def _tasks(keys: Keys, values: Sequence[str], at: int) -> dict[int, Task]:
+    """`at` is where the first one begins."""
+    tasks, ended_keys = {}, (*keys, _NEXT_TASK)
+    while at < len(keys):
+        start, at = at + 1, ended_keys.index(_NEXT_TASK, at + 1)
+        own_keys, own_values = keys[start:at], values[start:at]
+        places = _task_places(own_keys)
+        number, started, error = places.own((*own_values, None))
+        if (index := parse_count(number)) is not None:
+            usage = places.usage.of(own_values)
+            packed = SEPARATOR.join((*own_values, *usage.values()))
+            record = Record("gridengine", _keys_with_usage(own_keys, tuple(usage)), packed)
+            tasks[index] = Task(record, parse_time(started), int(parse_float(usage.get("maxvmem")) or 0) or None, error)
     return tasks
+
+
+@lru_cache(maxsize=1024)
+def _keys_with_usage(keys: Keys, names: Keys) -> Keys:
+    return (*keys, *(f"{_USAGE}.{name}" for name in names))
 
 
 @dataclass(frozen=True)
@@ -266,10 +329,12 @@ class Messages:
 
     def why(self, number: str, queues: Iterable[str]) -> Reason | None:
         own = self.by_job.get(number)
+        if own is None and not self.all_dropped:
+            return None
         of_queue = next((self.by_queue[name] for name in queues if name in self.by_queue), None)
-        if own is None and self.all_dropped:
+        if own is None:
             return of_queue or next(iter(self.by_queue.values()), None)
-        if own is not None and _ONLY_OTHER_QUEUES in (own.native_text or ""):
+        if _ONLY_OTHER_QUEUES in (own.native_text or ""):
             return of_queue or own
         return own
 

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from adapters.model.command import Reply
 from adapters.model.native import SEPARATOR, Record
-from adapters.schedulers.common.xml import Element, ElementStream, flatten
+from adapters.schedulers.common.layouts import Flat, Keys, picking, taking
+from adapters.schedulers.common.xml import ElementStream
 from adapters.schedulers.gridengine.errors import failure
 
 MISWRITTEN_LESS_THAN = "%lt;"
@@ -33,8 +35,34 @@ class Row(Struct, gc=False):
     is_parallel: bool
     has_predecessors: bool
 
-    def fields(self) -> dict[str, str]:
-        return dict(zip(self.record.keys, self.record.packed_values.split(SEPARATOR), strict=True))
+
+class _Places:
+    """Where the values are in rows that have these keys."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        """One tuple for all such rows."""
+        wanted = ("JB_job_number", "state", "tasks", "queue_name", "master", "JB_owner", "granted_pe")
+        self.own = picking(keys, wanted)
+        self.steady = taking([at for at, key in enumerate(keys) if key not in _DRIFTING])
+        self.keys_hash = hash(tuple(key for key in keys if key not in _DRIFTING))
+        self.has_predecessors = "predecessor_jobs" in keys or "ad_predecessor_jobs" in keys
+        # An element's attributes follow it, and qstat writes `name` first.
+        requests = [at for at, key in enumerate(keys[:-1]) if key in _REQUESTS and keys[at + 1] == f"{key}.name"]
+        end = len(keys) - sum(key.startswith("job_list.") for key in keys)
+        self.request_names = taking([at + 1 for at in requests]) if requests else None
+        self.with_requests = taking([*range(end), *requests, *range(end, len(keys))])
+        self._parts = keys[:end], [keys[at] for at in requests], keys[end:]
+
+    def keys_with_requests(self, names: Keys) -> Keys:
+        """Each request is repeated under its name, as in `hard_request.h_rt`."""
+        before, tags, after = self._parts
+        named = (f"{tag}.{name}" for tag, name in zip(tags, names, strict=True))
+        return (*before, *named, *after)
+
+
+_places = lru_cache(maxsize=1024)(_Places)
+_keys_with_requests = lru_cache(maxsize=1024)(_Places.keys_with_requests)
 
 
 def repeated(record: Record, key: str) -> list[str]:
@@ -74,43 +102,40 @@ class ListReader:
             raise failure("qstat", reply)
         return self
 
-    def _take(self, element: Element) -> None:
-        entries = flatten(element)
-        fields = dict(entries)
-        number, state = fields.get("JB_job_number", ""), fields.get("state")
-        legible = number.isascii() and number.isdigit()
+    def _take(self, flat: Flat) -> None:
+        places, values = _places(flat[0]), flat[1]
+        number, state, tasks, place, master, owner, granted = places.own((*values, None))
+        legible = number and number.isascii() and number.isdigit()
         if not legible or not state:
             self.unreadable.append(number if legible else None)
             return
-        key = number, fields.get("tasks") or None
-        if place := fields.get("queue_name"):
-            if fields.get("master") == "MASTER":
+        key = number, tasks or None
+        if place:
+            if master == "MASTER":
                 self.places[key] = {place: None, **self.places[key]}
             self.places[key][place] = None
         if key in self._rows:
             return
-        if not _REQUESTS.isdisjoint(fields):
-            entries += [
-                (f"{each.tag!s}.{each.get('name')}", each.text or "") for each in element.iterchildren(*_REQUESTS)
-            ]
-        entries += [(f"job_list.{name}", value) for name, value in element.items()]
-        record = Record.of("gridengine", entries)
-        if MISWRITTEN_LESS_THAN in record.packed_values:
-            record = structs.replace(record, packed_values=record.packed_values.replace(MISWRITTEN_LESS_THAN, "<"))
-        self._rows[key] = Row(
-            *key,
-            state,
-            fields.get("JB_owner"),
-            record,
-            hash(tuple([entry for entry in entries if entry[0] not in _DRIFTING])),
-            is_parallel=fields.get("granted_pe", "1") != "1",
-            has_predecessors="predecessor_jobs" in fields or "ad_predecessor_jobs" in fields,
-        )
+        stamp = places.keys_hash + hash(places.steady(values))
+        keys = places.keys
+        if places.request_names:
+            keys, values = _keys_with_requests(places, places.request_names(values)), places.with_requests(values)
+        record = Record("gridengine", keys, SEPARATOR.join(values).replace(MISWRITTEN_LESS_THAN, "<"))
+        is_parallel = granted not in (None, "1")
+        self._rows[key] = Row(number, tasks or None, state, owner, record, stamp, is_parallel, places.has_predecessors)
 
-    def _take_queue(self, queue: Element) -> None:
-        for job in queue.iterfind("job_list"):
-            if name := queue.findtext("name"):
-                self.places[job.findtext("JB_job_number", ""), job.findtext("tasks") or None][name] = None
+    def _take_queue(self, queue: Flat) -> None:
+        name, jobs = None, list[tuple[str, str | None]]()
+        for key, value in zip(*queue, strict=True):
+            if key == "name":
+                name = name or value
+            elif key == "job_list.JB_job_number":
+                jobs.append((value, None))
+            elif key == "job_list.tasks" and jobs:
+                jobs[-1] = jobs[-1][0], value or None
+        if name:
+            for job in jobs:
+                self.places[job][name] = None
 
     def _reject(self, text: bytes) -> None:
         self.unreadable.append(legible_number(text))

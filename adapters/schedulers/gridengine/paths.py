@@ -1,6 +1,5 @@
 """Where a job's output goes."""
 
-import posixpath
 import re
 
 from adapters.model.job import Job, OutputStream
@@ -16,25 +15,27 @@ def output_patterns(
     stdout: str | None, stderr: str | None, *, work_dir: str | None, home: str | None, merged: bool, is_array: bool
 ) -> tuple[str | None, str | None]:
     """From the values of `-o` and `-e`. An empty one stands for a path that cannot be told."""
-
-    def pattern(path: str | None, letter: str) -> str | None:
-        if path is None:
-            path = f"$JOB_NAME.{letter}$JOB_ID" + (".$TASK_ID" if is_array else "")
-        return _absolute(path, work_dir, home) if path else None
-
-    return pattern(stdout, "o"), pattern(stdout, "o") if merged else pattern(stderr, "e")
+    numbers = "$JOB_ID.$TASK_ID" if is_array else "$JOB_ID"
+    stdout = _absolute(f"$JOB_NAME.o{numbers}" if stdout is None else stdout, work_dir, home)
+    return stdout, stdout if merged else _absolute(
+        f"$JOB_NAME.e{numbers}" if stderr is None else stderr, work_dir, home
+    )
 
 
 def _absolute(path: str, folder: str | None, home: str | None) -> str | None:
-    if path == "~" or path.startswith("~/"):
+    if not path:
+        return None
+    if path[0] == "~" and path[1:2] in ("", "/"):
         path = "$HOME" + path[1:]
     if "$HOME" in path:
         if home is None:
             return None
         path = path.replace("$HOME", home)
-    if path.startswith("/"):
+    if path[:1] == "/":
         return path
-    return None if folder is None or path.startswith("~") else posixpath.join(folder, path)
+    if folder is None or path[:1] == "~":
+        return None
+    return folder + path if folder[-1:] in ("", "/") else f"{folder}/{path}"
 
 
 def expand_path(pattern: str, job: Job) -> str | None:

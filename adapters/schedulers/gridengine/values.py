@@ -19,6 +19,7 @@ _LARGEST_INT = 2**31 - 1
 _WILDCARD = re.compile(r"[*?\[|&!(]")
 
 
+@lru_cache(maxsize=4096)
 def parse_count(text: str | None) -> int | None:
     if not text or not (text.isascii() and text.isdigit()) or len(text) > 10:
         return None
@@ -40,7 +41,7 @@ def parse_amount(text: str | None) -> float | None:
 
 @lru_cache(maxsize=4096)
 def parse_time(text: str | None) -> float | None:
-    """Dates carry no zone, so every command runs with TZ set to UTC. Univa's epochs are in milliseconds."""
+    """Dates carry no zone, so every command runs with TZ set to UTC. An epoch may be in milli- or microseconds."""
     if not text:
         return None
     try:
@@ -53,14 +54,17 @@ def parse_time(text: str | None) -> float | None:
 def _epoch(text: str) -> float:
     if text.isdigit():
         seconds = float(text)
-        for _ in ("milliseconds", "microseconds"):
-            seconds = seconds / 1000 if seconds >= _LARGEST_EPOCH_SECONDS else seconds
+        if seconds >= _LARGEST_EPOCH_SECONDS:
+            seconds /= 1000
+        if seconds >= _LARGEST_EPOCH_SECONDS:
+            seconds /= 1000
         return seconds
-    if (written_out := parse_ctime(text)) is not None:
+    if text[0].isalpha() and (written_out := parse_ctime(text)) is not None:
         return written_out
-    if match := _US_DATE.fullmatch(text):
+    if "/" in text and (match := _US_DATE.fullmatch(text)):
         text = f"{match[3]}-{match[1]}-{match[2]} {match[4]}"
-    return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+    moment = datetime.fromisoformat(text)
+    return datetime.combine(moment, moment.time(), UTC).timestamp()
 
 
 @lru_cache(maxsize=1024)

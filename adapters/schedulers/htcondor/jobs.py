@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import attributes, runs, states, values
@@ -10,6 +11,7 @@ from adapters.schedulers.htcondor.parse_ads import Ads
 from adapters.schedulers.htcondor.values import KIB, Ad, count, moment, text
 
 _NOT_IN_RECORD = frozenset((attributes.MARKER, attributes.INDICES, "ServerTime"))
+_TIME_LIMITS = (attributes.TIME_LIMIT, "AllowedExecuteDuration", "AllowedJobDuration")
 _SPAN = re.compile(r"(\d{1,10})-(\d{1,10}):([1-9]\d{0,9})", re.ASCII)
 _WITH_SLOT = (states.RUNNING, states.TRANSFERRING_OUTPUT, states.SUSPENDED)
 # The values of `JobMaterializePaused`.
@@ -23,25 +25,23 @@ def listing_of(found: Ads, now: float, *, has_left_queue: bool = False) -> api.L
     # An owner can edit one task to look like a plain job, which the list of its array would then leave out.
     arrays = {count(ad, "ClusterId") for ad in found.ads if _is_task(ad)}
     for ad in found.ads:
-        if job := _job(ad, now, is_task=count(ad, "ClusterId") in arrays, has_left_queue=has_left_queue):
-            listing.jobs.append(job)
+        cluster, proc = count(ad, "ClusterId"), count(ad, "ProcId")
+        if cluster and proc is not None:
+            listing.jobs.append(_job(ad, cluster, proc, now, is_task=cluster in arrays, has_left_queue=has_left_queue))
         else:
-            listing.unreadable.append(str(number) if (number := count(ad, "ClusterId")) else None)
+            listing.unreadable.append(str(cluster) if cluster else None)
     return listing
 
 
-def _job(ad: Ad, now: float, *, is_task: bool, has_left_queue: bool) -> api.Job | None:
-    """None for an ad that does not say which job it is."""
-    cluster, proc = count(ad, "ClusterId"), count(ad, "ProcId")
-    if not cluster or proc is None:
-        return None
+def _job(ad: Ad, cluster: int, proc: int, now: float, *, is_task: bool, has_left_queue: bool) -> api.Job:
     job, status, now = _requested(ad, f"{cluster}.{proc}"), count(ad, "JobStatus"), moment(ad, "ServerTime") or now
     if is_task:
         index = count(ad, attributes.INDEX)
         job.array_id, job.array_index = job.number, proc if index is None else index
-    job.stdout_pattern, job.stderr_pattern = _output_path(ad, "Out"), _output_path(ad, "Err")
+    job.stdout_pattern = _output_path(job.work_dir, text(ad, "Out"))
+    job.stderr_pattern = _output_path(job.work_dir, text(ad, "Err"))
     job.native_state = states.NAMES.get(status or 0)
-    job.state = states.STATES.get(job.native_state or "", api.JobState.UNKNOWN)
+    job.state = states.STATES.get(job.native_state or "") or api.JobState.UNKNOWN
     if status == states.IDLE:
         job.reason = states.why_idle(ad, now)
         _note_wait(job, ad)
@@ -57,9 +57,8 @@ def _job(ad: Ad, now: float, *, is_task: bool, has_left_queue: bool) -> api.Job 
 
 def _requested(ad: Ad, native_id: str) -> api.Job:
     """What is known of a job from its submission."""
-    limits = [count(ad, key) for key in (attributes.TIME_LIMIT, "AllowedExecuteDuration", "AllowedJobDuration")]
+    keys, limit_keys = _keys(tuple(ad))
     schedd = (text(ad, "GlobalJobId") or "").partition("#")[0]
-    entries = [(key, values.written(ad[key])) for key in sorted(ad) if key not in _NOT_IN_RECORD]
     return api.Job(
         number=native_id.partition(".")[0],
         native_id=native_id,
@@ -69,7 +68,7 @@ def _requested(ad: Ad, native_id: str) -> api.Job:
         owner=text(ad, "Owner"),
         account=text(ad, "AcctGroup"),
         submitted_at=moment(ad, "QDate"),
-        time_limit_seconds=min(filter(None, limits), default=None),
+        time_limit_seconds=_time_limit(ad, limit_keys) if limit_keys else None,
         cpus=runs.cpus(ad, has_slot=False),
         gpus=runs.gpus(ad, has_slot=False),
         node_count=runs.node_count(ad),
@@ -79,8 +78,18 @@ def _requested(ad: Ad, native_id: str) -> api.Job:
         work_dir=text(ad, "Iwd"),
         depends_on=(),
         array_max_running=_max_running(ad),
-        record=api.Record.of("htcondor", entries),
+        record=api.Record.from_values("htcondor", keys, values.all_written(map(ad.__getitem__, keys))),
     )
+
+
+@lru_cache(maxsize=1024)
+def _keys(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Of an ad's attributes, those that its record has, in order; and those that limit its time."""
+    return tuple(sorted(set(names) - _NOT_IN_RECORD)), tuple(name for name in names if name in _TIME_LIMITS)
+
+
+def _time_limit(ad: Ad, keys: Iterable[str]) -> int | None:
+    return min(filter(None, [count(ad, key) for key in keys]), default=None)
 
 
 def _is_task(ad: Ad) -> bool:
@@ -97,9 +106,8 @@ def _max_running(ad: Ad) -> int | None:
     return limit if limit and limit < 2**31 - 1 else None
 
 
-def _output_path(ad: Ad, key: str) -> str | None:
-    path = text(ad, key)
-    return path and posixpath.join(text(ad, "Iwd") or "", path)
+def _output_path(folder: str | None, path: str | None) -> str | None:
+    return posixpath.join(folder, path) if folder and path and path[0] != "/" else path
 
 
 def _note_wait(job: api.Job, ad: Ad) -> None:

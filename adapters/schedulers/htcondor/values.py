@@ -1,5 +1,7 @@
 """Single values of an ad. A job's owner can give almost any attribute any type, or an expression in its place."""
 
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -32,7 +34,9 @@ def text(ad: Ad, key: str) -> str | None:
 def count(ad: Ad, key: str) -> int | None:
     """Some counts, and all durations, are printed as reals."""
     value = ad.get(key)
-    return round(value) if (type(value) is int or type(value) is float) and 0 <= value < _LARGEST_COUNT else None
+    if type(value) is int:
+        return value if 0 <= value < _LARGEST_COUNT else None
+    return round(value) if type(value) is float and 0 <= value < _LARGEST_COUNT else None
 
 
 def amount(ad: Ad, key: str) -> float | None:
@@ -61,14 +65,29 @@ def cpu_seconds(ad: Ad, prefix: str = "") -> int | None:
 def written(value: object) -> str:
     """The value as a record keeps it. An expression is its own text, and `undefined` is empty."""
     if type(value) is str:
-        if value[:1] != EXPRESSION:
-            return value
-        printed = value[1:].removesuffix(")/")
-        return text_in(printed) or printed
-    if type(value) is int:
-        return str(value)
+        return _expression(value) if value[:1] == EXPRESSION else value
+    if type(value) is float or type(value) is bool:
+        return orjson.dumps(value).decode()
     try:
         return "" if value is None else orjson.dumps(value).decode().replace('"\\u0000', '"/Expr(')
     except orjson.JSONEncodeError:
         # HTCondor takes lists that are nested more deeply than orjson writes.
         return "[…]"
+
+
+def all_written(values: Iterable[object]) -> list[str]:
+    """As `written`, without a call for each of the many integers and plain strings."""
+    return [
+        f"{value}"
+        if type(value) is int
+        else value
+        if type(value) is str and EXPRESSION not in value
+        else written(value)
+        for value in values
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _expression(value: str) -> str:
+    printed = value[1:].removesuffix(")/")
+    return text_in(printed) or printed

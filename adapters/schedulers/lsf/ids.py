@@ -18,7 +18,8 @@ def job_ref(text: str) -> JobRef | None:
     # To bkill and its kin, 0 means all of the user's jobs.
     if not 0 < number <= LARGEST_ID or (index is not None and not 0 < index <= LARGEST_ID):
         return None
-    return JobRef(native_id(str(number), index), str(number), index)
+    plain = match[1].lstrip("0")
+    return JobRef(native_id(plain, index) if index else plain, plain, index)
 
 
 def native_id(number: str, index: int | str | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from sys import intern
 
-from adapters.model.job import WAITING, Job, JobOutcome, JobRun, JobState, ReasonCode
+from adapters.model.job import WAITING, Job, JobOutcome, JobRun, JobState, Reason, ReasonCode
 from adapters.model.native import Record
 from adapters.schedulers.lsf import ids, states, values
 from adapters.schedulers.lsf.parse_long import EARLIER_RUNS, earlier_runs
@@ -29,8 +29,10 @@ def make_job(fields: Fields, now: float) -> Job | None:
     ref, stat = ids.job_ref(ids.id_of(fields)), get("STAT", "")
     if ref is None or not stat:
         return None
-    name = get("JOB_NAME", "")
-    if marker := _MARKER.search(description := get("JOB_DESCRIPTION", "")):
+    name, command = get("JOB_NAME", ""), get("COMMAND")
+    description = get("JOB_DESCRIPTION")
+    marker = _MARKER.search(description) if description else None
+    if description and marker:
         fields = fields | {"JOB_DESCRIPTION": description[: marker.start()]}
     earlier = earlier_runs(fields) if EARLIER_RUNS in fields else ()
     if earlier:
@@ -38,13 +40,13 @@ def make_job(fields: Fields, now: float) -> Job | None:
     job = Job(
         number=ref.number,
         native_id=ref.text,
-        state=states.STATES.get(stat, JobState.UNKNOWN),
+        state=states.STATES.get(stat) or JobState.UNKNOWN,
         native_state=intern(stat),
         # A user who is not shown the command may not be shown the description either.
-        marker=marker[1] if marker else None if get("COMMAND", "-") == "-" else "",
+        marker=marker[1] if marker else None if command in (None, "-") else "",
         name=(name.removesuffix(f"[{ref.index}]") if ref.index else name) or None,
         # An array is made by naming it.
-        name_is_private=ref.index is None and _is_from_command(name, get("COMMAND", "")),
+        name_is_private=ref.index is None and _is_from_command(name, command or ""),
         owner=intern(get("USER", "")) or None,
         account=intern(get("PROJ_NAME", "")) or None,
         queue=intern(get("QUEUE", "")) or None,
@@ -55,7 +57,7 @@ def make_job(fields: Fields, now: float) -> Job | None:
         node_names=(),
         array_id=ref.number if ref.index else None,
         array_index=ref.index,
-        record=Record.of("lsf", fields.items()),
+        record=Record.from_values("lsf", tuple(fields), fields.values()),
     )
     if job.state in WAITING:
         _add_wait(job, fields, now)
@@ -103,19 +105,20 @@ def _is_from_command(name: str, command: str) -> bool:
 
 def _add_wait(job: Job, fields: Fields, now: float) -> None:
     """A waiting job may show a start time and hosts, from an earlier run or a reservation: neither is read."""
-    text = fields.get("PEND_REASON", "").strip()
-    job.reason = states.waiting_reason(fields["STAT"], text)
-    if job.state is JobState.QUEUED and states.NEVER_SATISFIED in text:
-        job.state = JobState.BLOCKED
-    if job.state is JobState.QUEUED:
-        job.expected_start_at = planned_time(fields.get("ESTIMATED_START_TIME", ""), now)
-    if job.reason is None or job.reason.code in (ReasonCode.DEPENDENCY, ReasonCode.HELD, ReasonCode.OTHER):
-        job.depends_on = _dependencies(fields.get("DEPENDENCY", ""))
+    get = fields.get
+    job.state, job.reason, job.depends_on = _wait(fields["STAT"], get("PEND_REASON", ""), get("DEPENDENCY", ""))
+    if "ESTIMATED_START_TIME" in fields and job.state is JobState.QUEUED:
+        job.expected_start_at = planned_time(fields["ESTIMATED_START_TIME"], now)
 
 
 @lru_cache(maxsize=4096)
-def _dependencies(condition: str) -> tuple[str, ...] | None:
-    return tuple(dict.fromkeys(_DEPENDENCY.findall(condition))) or None
+def _wait(stat: str, text: str, condition: str) -> tuple[JobState, Reason | None, tuple[str, ...] | None]:
+    """A waiting job's state, its reason, and the jobs that it waits for."""
+    state, why = states.STATES[stat], states.waiting_reason(stat, text.strip())
+    if state is JobState.QUEUED and states.NEVER_SATISFIED in text:
+        state = JobState.BLOCKED
+    may_depend = why is None or why.code in (ReasonCode.DEPENDENCY, ReasonCode.HELD, ReasonCode.OTHER)
+    return state, why, tuple(dict.fromkeys(_DEPENDENCY.findall(condition))) or None if may_depend else None
 
 
 def _add_end(job: Job, fields: Fields, now: float) -> None:

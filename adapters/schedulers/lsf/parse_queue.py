@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
+from types import GenericAlias
 
 import msgspec
 
@@ -35,7 +36,11 @@ _RECORD_END = re.compile(r"\n *\}(?=,?\r?\n *(?:\{|\]))")
 _RECORD_NUMBER = re.compile(r'"JOBID" ?: ?"(\d{1,10})"', re.ASCII)
 _NO_RECORDS = re.compile(r'"JOBS" ?: ?0\s*\}')
 _decode_record = json.JSONDecoder(strict=False).raw_decode
-_decode_records = msgspec.json.Decoder(list[Fields]).decode
+# Most of a job's values are empty, and this leaves them out without making them.
+_Record = msgspec.defstruct(
+    "_Record", [(field.upper(), str, "") for field in FIELDS], omit_defaults=True, forbid_unknown_fields=True, gc=False
+)
+_decode_records = msgspec.json.Decoder(GenericAlias(list, _Record)).decode
 
 STAMP = r"(?:\d{4}/)?\d\d/\d\d-\d\d:\d\d:\d\d"
 # A job that has only just been dispatched shows 000:00:-2.00 (OpenLava 4.0).
@@ -87,7 +92,7 @@ class JsonReader:
                 self._rest = text[-_PIECE_BYTES:]
                 return
             self.opened, at = True, opening.end()
-        at = self._read_at_once(text, at)
+        text, at = text[self._read_at_once(text, at) :], 0
         while (gap := _BETWEEN_RECORDS.match(text, at)) and (at := gap.end()) < len(text):
             if text[at] == "]":
                 self.closed = True
@@ -106,13 +111,13 @@ class JsonReader:
         self._rest = text[at:]
 
     def _read_at_once(self, text: str, at: int) -> int:
-        """The quick way, for whole records that are all well formed. Returns how far it got."""
+        """The quick way, for whole jobs that are all well formed. Returns how far it got."""
         end = text.rfind("},") + 1
         try:
             records = _decode_records(f"[{text[at:end].lstrip().removeprefix(',')}]")
         except (ValueError, msgspec.DecodeError):
             return at
-        numbers = [record.get("JOBID", "") for record in records if not self._take(record)]
+        numbers = [fields.get("JOBID", "") for fields in msgspec.to_builtins(records) if not self._add(fields)]
         self.listing.unreadable += [number if count(number) else None for number in numbers]
         return max(at, end)
 
@@ -122,7 +127,10 @@ class JsonReader:
         if "ERROR" in record:
             self.errors.append(str(record["ERROR"]))
             return True
-        job = make_job({key: str(value) for key, value in record.items() if value}, self._now)
+        return self._add({key: str(value) for key, value in record.items() if value})
+
+    def _add(self, fields: Fields) -> bool:
+        job = make_job(fields, self._now)
         if job is not None:
             self.listing.jobs.append(job)
         return job is not None

@@ -16,7 +16,7 @@ _MINUTES = re.compile(r"(\d{1,9}(?:\.\d{1,6})?)(?:/\S+| ?min.*)?", re.ASCII)
 
 DAY = 86400
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?"
+_CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?"
 # The letter at the end says how a projection was made, and stays after the job has ended (LSF 10.1).
 _IN_WORDS = re.compile(
     rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)}) ?)?(?P<month>{'|'.join(MONTHS)}) *(?P<day>\d\d?) ?{_CLOCK}"
@@ -28,6 +28,7 @@ _IN_DIGITS = re.compile(rf"(?:(?P<year>\d{{4}})/)?(?P<month>\d\d)/(?P<day>\d\d)-
 _YEARS_SEARCHED = 9
 
 
+@lru_cache(maxsize=4096)
 def count(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
@@ -90,27 +91,37 @@ def _day(now: float | None) -> int:
     return int(time.time() if now is None else now) // DAY
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=4096)
 def _moment(text: str, today: int, *, coming: bool) -> float | None:
-    match = _IN_WORDS.fullmatch(text.strip()) or _IN_DIGITS.fullmatch(text.strip())
-    if match is None:
+    weekday = None
+    if match := _IN_WORDS.fullmatch(text.strip()):
+        weekday, month, day, hour, minute, second, year = match.groups()
+    elif match := _IN_DIGITS.fullmatch(text.strip()):
+        year, month, day, hour, minute, second = match.groups()
+    else:
         return None
-    parts = match.groupdict()
-    month = int(parts["month"]) if parts["month"].isdigit() else MONTHS.index(parts["month"]) + 1
-    rest = (month, int(parts["day"]), int(parts["hour"]), int(parts["minute"]), int(parts["second"] or 0))
-    if parts["year"]:
-        stated = _date(int(parts["year"]), rest)
+    start = _start_of_hour(year, month, day, weekday, hour, today, coming)
+    return None if start is None else start + int(minute) * 60 + int(second or 0)
+
+
+@lru_cache(maxsize=4096)
+def _start_of_hour(
+    year: str | None, month: str, day: str, weekday: str | None, hour: str, today: int, coming: bool
+) -> float | None:
+    rest = (int(month) if month.isdigit() else MONTHS.index(month) + 1, int(day), int(hour))
+    if year:
+        stated = _date(int(year), rest)
         return stated.timestamp() if stated else None
     # A day of slack allows for a cluster's clock that is ahead of the gateway's.
     bound = datetime.fromtimestamp((today - 60 if coming else today + 2) * DAY, UTC)
     step = 1 if coming else -1
     dates = (_date(bound.year + step * years, rest) for years in range(_YEARS_SEARCHED))
     possible = [date for date in dates if date and (date >= bound) == coming]
-    on_the_weekday = [date for date in possible if _WEEKDAYS[date.weekday()] == parts.get("weekday")]
+    on_the_weekday = [date for date in possible if _WEEKDAYS[date.weekday()] == weekday]
     return next((date.timestamp() for date in on_the_weekday or possible), None)
 
 
-def _date(year: int, rest: tuple[int, int, int, int, int]) -> datetime | None:
+def _date(year: int, rest: tuple[int, int, int]) -> datetime | None:
     try:
         return datetime(year, *rest, tzinfo=UTC)
     except ValueError:

@@ -4,9 +4,10 @@ import re
 
 from adapters.model.command import Reply
 from adapters.model.inventory import OUT_OF_SERVICE, ComputeNode, GpuCount
+from adapters.schedulers.common.layouts import Entries
 from adapters.schedulers.pbsfamily import errors, values
 from adapters.schedulers.pbsfamily.inventory import node_state, state_words
-from adapters.schedulers.pbsfamily.parse_blocks import Entries, read_blocks
+from adapters.schedulers.pbsfamily.parse_blocks import read_blocks
 
 _NO_NODES = re.compile("no node list")
 _NAMES_JOBS = {"jobs", "resv", "maintenance_jobs"}

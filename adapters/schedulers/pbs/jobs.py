@@ -8,22 +8,17 @@ from adapters.schedulers.common.units import shared
 from adapters.schedulers.pbs.states import STATES, outcome, waiting
 from adapters.schedulers.pbsfamily import jobs, values
 from adapters.schedulers.pbsfamily.jobs import Attributes
-from adapters.schedulers.pbsfamily.parse_blocks import Entries
 
 _STAND_IN_OUTCOMES = {"Subjob failed": JobOutcome.FAILED, "Subjob terminated": JobOutcome.CANCELLED}
 _VNODE = re.compile(r"(?:^|\+)\(?([^:+()\[]+)")
 _HOST = re.compile(r"(?:^|\+)([^/+]+)")
 
 
-def read_job(entries: Entries) -> Job | None:
-    job, attributes = jobs.common_row("pbs", entries, STATES)
-    if job is None:
-        return None
+def _describe(job: Job, attributes: Attributes) -> None:
     get = attributes.get
     job.cpus = values.integer(get("Resource_List.ncpus"))
     job.gpus = values.integer(get("Resource_List.ngpus"))
     job.submit_host = shared(get("Submit_Host"))
-    job.work_dir = shared(values.submit_folder(get("Variable_List")))
     if (runs := values.integer(get("run_count"))) is not None:
         job.restart_count = max(runs - (job.state not in WAITING and "stime" in attributes), 0)
     if job.is_parent:
@@ -35,7 +30,9 @@ def read_job(entries: Entries) -> Job | None:
         _add_stand_in(job, attributes)
     else:
         _add_run(job, attributes)
-    return job
+
+
+read_job = jobs.RowReader("pbs", STATES, _describe).read
 
 
 def _add_wait(job: Job, attributes: Attributes) -> None:

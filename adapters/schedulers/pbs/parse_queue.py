@@ -7,6 +7,7 @@ from msgspec import structs
 from adapters.model.indices import Indices
 from adapters.model.job import WAITING, Job, JobState, Listing, ReasonCode
 from adapters.model.problem import unreadable
+from adapters.schedulers.common.layouts import Entries, Layouts
 from adapters.schedulers.common.reasons import reason
 from adapters.schedulers.pbs.jobs import read_job
 from adapters.schedulers.pbsfamily import ids, values
@@ -18,6 +19,15 @@ _BOUNDARY = b"\n\n" + HEADING
 _BYTES_AT_ONCE = 1 << 16
 # The qstat of OpenPBS 23.06 writes each byte above 127 as ^ and that byte plus 64, which can be a newline.
 _GARBLED_CHARACTER = re.compile(rb"\^[\x02-\x34](?:\^[\xc0-\xff]){1,3}")
+
+
+def _entries(block: bytes) -> Entries:
+    """From what follows the heading."""
+    native_id, _, body = block.decode(errors="replace").partition("\n")
+    return [("Job_Id", native_id), *read_entries(body)]
+
+
+_LAYOUTS = Layouts(_entries, r"(?:\A|\n +\S+ = )(.*)", ("\n",), b"\n", b"\0")
 
 
 class JobReader:
@@ -66,7 +76,7 @@ class JobReader:
         for array_id, (parent, waiting) in self._arrays.items():
             if waiting := waiting - Indices.of(listed.get(array_id, ())):
                 jobs.append(_waiting_range(parent, waiting, self._running(array_id, listed.get(array_id, []))))
-        return Listing([self._under_its_parent(job) for job in jobs], self._unreadable)
+        return Listing(list(map(self._under_its_parent, jobs)) if self._arrays else jobs, self._unreadable)
 
     def _running(self, array_id: str, indices: list[int]) -> int:
         template = ids.task_template(array_id)
@@ -84,19 +94,18 @@ class JobReader:
 
     def _read(self, data: bytes) -> None:
         try:
-            text = data.decode()
+            data.decode()
         except UnicodeDecodeError:
-            text = _GARBLED_CHARACTER.sub(_restored, data).decode(errors="replace")
-        first, *blocks = text.split(_BOUNDARY.decode())
+            data = _GARBLED_CHARACTER.sub(_restored, data)
+        first, *blocks = data.split(_BOUNDARY)
         # A site's own qstat may print a notice first.
-        _, heading, first = ("\n" + first).partition("\n" + HEADING.decode())
+        _, heading, first = (b"\n" + first).partition(b"\n" + HEADING)
         for block in [first, *blocks] if heading else blocks:
-            native_id, _, body = block.partition("\n")
-            job = read_job([("Job_Id", native_id), *read_entries(body)])
-            if job is None:
-                self._reject(native_id)
-            else:
+            flat = _LAYOUTS.match(block) or _LAYOUTS.parse(block)
+            if job := flat and read_job(flat):
                 self._take(job)
+            else:
+                self._reject(block.partition(b"\n")[0].decode(errors="replace"))
 
     def _take(self, job: Job) -> None:
         if job.is_parent and job.record is not None:

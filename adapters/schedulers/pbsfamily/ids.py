@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from adapters.model.job import INDEX_SLOT, JobRef
 
 _ID = re.compile(r"(\d{1,18})(\[(\d{0,9})\])?(?:\.([A-Za-z0-9_][A-Za-z0-9_.-]{0,254}))?", re.ASCII)
 
 
-class JobId(NamedTuple):
+class JobId(Struct, frozen=True, gc=False):
     number: str
     in_array: bool
     task: int | None

@@ -4,9 +4,10 @@ import re
 
 from adapters.model.command import Reply
 from adapters.model.inventory import NodeState, Queue
+from adapters.schedulers.common.layouts import Entries
 from adapters.schedulers.pbsfamily import errors, values
 from adapters.schedulers.pbsfamily.jobs import Attributes
-from adapters.schedulers.pbsfamily.parse_blocks import Entries, read_blocks
+from adapters.schedulers.pbsfamily.parse_blocks import read_blocks
 
 _DOWN = {"down", "stale", "unresolvable", "maintenance"}
 _TAKEN = {"job-exclusive", "job-busy", "busy", "resv-exclusive", "reserve", "provisioning", "wait-provisioning"}

@@ -1,18 +1,26 @@
 """The part of a job's row that both schedulers give under the same names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
-from adapters.model.job import Job, JobState, Reason, ReasonCode
-from adapters.model.native import Record
+from msgspec.structs import replace
+
+from adapters.model.job import WAITING, Job, JobState, Reason, ReasonCode
+from adapters.model.native import SEPARATOR, Record
+from adapters.schedulers.common.layouts import Flat, Keys, picking, taking
 from adapters.schedulers.common.reasons import reason
 from adapters.schedulers.common.units import shared
 from adapters.schedulers.pbsfamily import ids, values
-from adapters.schedulers.pbsfamily.parse_blocks import Entries
 
 Attributes = Mapping[str, str]
 
+_OWN = ("Job_Id", "Job_Name", "Job_Owner", "ctime", "Output_Path", "Error_Path", "Variable_List", "init_work_dir")
+# These differ between jobs that wait alike. `describe` is not given them for a waiting job.
+_NOT_SHARED = frozenset(_OWN) | {
+    *("mtime", "qtime", "etime", "eligible_time", "queue_rank", "euser", "egroup", "hashname", "Mail_Users"),
+    *("Submit_arguments", "submit_args", "array_index", "job_array_id"),
+}
 _SIGNAL_OFFSET = 256
 _MARKER = re.compile(r"PBS_O_MAIL=/dev/null/hpcql-([0-9a-f]{32})")
 # In Torque, `12[][3]` is any three elements of the array.
@@ -34,42 +42,81 @@ _COMMENT_WORDS = (
 )
 
 
-def common_row(kind: str, entries: Entries, states: Mapping[str, JobState]) -> tuple[Job | None, Attributes]:
-    """The job, or None for a record with no id or no state; and the record's values by key."""
-    # Of a key that is repeated, the first counts: the scheduler writes a job's owner and state before any user's text.
-    attributes = dict(reversed(entries))
-    get = attributes.get
-    native_id, letter = get("Job_Id", ""), get("job_state")
-    job_id = ids.split(native_id)
-    if job_id is None or not letter:
-        return None, attributes
-    stdout, stderr = values.path(get("Output_Path")), values.path(get("Error_Path"))
-    joined = get("Join_Path")
-    walltime = get("Resource_List.walltime")
-    job = Job(
-        number=job_id.number,
-        native_id=native_id,
-        state=states.get(letter, JobState.UNKNOWN),
-        native_state=letter,
-        marker=_marker(get("Variable_List")),
-        name=get("Job_Name") or None,
+class _Places:
+    """Where the values are in records that have these keys."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        """One tuple for all such records."""
+        # Of a key that is repeated, the first counts: the scheduler writes a job's owner before any user's text.
+        self.own = picking(keys, (*_OWN, "job_state", "Join_Path"), first=True)
+        self.shared = taking([at for at, key in enumerate(keys) if key not in _NOT_SHARED])
+        self.shared_keys = self.shared(keys)
+
+
+_places = lru_cache(maxsize=1024)(_Places)
+
+
+class RowReader:
+    """Makes a job of a record. Jobs that wait alike are described once, and copied."""
+
+    def __init__(self, kind: str, states: Mapping[str, JobState], describe: Callable[[Job, Attributes], None]) -> None:
+        """`describe` adds what the two schedulers write differently."""
+        self._kind, self._states, self._describe = kind, states, describe
+        self._waiting_letters = {letter for letter, state in states.items() if state in WAITING}
+        self._waiting = lru_cache(maxsize=4096)(self._waiting_job)
+
+    def read(self, flat: Flat) -> Job | None:
+        """None for a record with no id or no state."""
+        keys, texts = flat
+        places = _places(keys)
+        native_id, name, owner, created, stdout, stderr, variables, folder, letter, joined = places.own((*texts, None))
+        job_id = ids.split(native_id or "")
+        if job_id is None or not letter:
+            return None
+        array_id = shared(job_id.array_id) if job_id.in_array else None
+        if letter in self._waiting_letters and array_id != native_id:
+            job = replace(self._waiting(places, *places.shared(texts)))
+            job.native_id, job.array_id, job.array_index = native_id, array_id, job_id.task
+        else:
+            job = self._job(keys, texts, native_id, array_id, job_id.task)
+        job.number, job.name, job.marker = job_id.number, name or None, _marker(variables)
         # A user's name may have an @ of its own.
-        owner=shared(get("Job_Owner", "").rsplit("@", 1)[0]),
-        account=shared(get("Account_Name")),
-        queue=shared(get("queue")),
-        submitted_at=values.moment(get("ctime")),
-        time_limit_seconds=values.short_duration(walltime),
-        time_unlimited=walltime is None,
-        memory_bytes=values.size(get("Resource_List.mem")),
-        node_count=values.integer(get("Resource_List.nodect")),
-        node_names=(),
-        stdout_pattern=stderr if joined == "eo" else stdout,
-        stderr_pattern=stdout if joined == "oe" else stderr,
-        array_id=shared(job_id.array_id),
-        array_index=job_id.task,
-        record=Record.of(kind, entries),
-    )
-    return job, attributes
+        job.owner = shared(owner and owner.rsplit("@", 1)[0])
+        job.submitted_at = values.moment(created)
+        job.work_dir = shared(folder or values.submit_folder(variables))
+        job.stdout_pattern = values.path(stderr if joined == "eo" else stdout)
+        job.stderr_pattern = values.path(stdout if joined == "oe" else stderr)
+        job.record = Record(self._kind, places.keys, SEPARATOR.join(texts))
+        return job
+
+    def _waiting_job(self, places: _Places, *texts: str) -> Job:
+        return self._job(places.shared_keys, texts, "", None, None)
+
+    def _job(
+        self, keys: Sequence[str], texts: Sequence[str], native_id: str, array_id: str | None, index: int | None
+    ) -> Job:
+        # Reversed, so that the first of a repeated key counts here too.
+        attributes = dict(zip(keys[::-1], texts[::-1], strict=True))
+        get = attributes.get
+        letter, walltime = attributes["job_state"], get("Resource_List.walltime")
+        job = Job(
+            number="",
+            native_id=native_id,
+            state=self._states.get(letter) or JobState.UNKNOWN,
+            native_state=letter,
+            account=shared(get("Account_Name")),
+            queue=shared(get("queue")),
+            time_limit_seconds=values.short_duration(walltime),
+            time_unlimited=walltime is None,
+            memory_bytes=values.size(get("Resource_List.mem")),
+            node_count=values.integer(get("Resource_List.nodect")),
+            node_names=(),
+            array_id=array_id,
+            array_index=index,
+        )
+        self._describe(job, attributes)
+        return job
 
 
 def _marker(variables: str | None) -> str | None:

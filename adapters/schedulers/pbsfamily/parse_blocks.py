@@ -3,8 +3,7 @@
 import re
 
 from adapters.model.problem import unreadable
-
-Entries = list[tuple[str, str]]
+from adapters.schedulers.common.layouts import Entries
 
 ENTRY = re.compile(r"^ {4,5}([A-Za-z_][\w.:-]*) = (.*)", re.MULTILINE | re.ASCII)
 

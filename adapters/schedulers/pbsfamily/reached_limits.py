@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from adapters.model.details import ReachedLimit
 from adapters.model.job import Job
+from adapters.schedulers.common.layouts import Entries
 from adapters.schedulers.pbsfamily import errors, values
-from adapters.schedulers.pbsfamily.parse_blocks import Entries, read_blocks
+from adapters.schedulers.pbsfamily.parse_blocks import read_blocks
 from adapters.schedulers.protocol import Run
 
 _WHO = r"(?P<kind>user|group|project) (?P<who>[^\s']+)"

@@ -2,9 +2,10 @@
 
 from adapters.model.command import Reply
 from adapters.model.problem import unreadable
+from adapters.schedulers.common.layouts import Entries
 from adapters.schedulers.pbsfamily import errors, values
 from adapters.schedulers.pbsfamily.jobs import Attributes
-from adapters.schedulers.pbsfamily.parse_blocks import Entries, read_blocks
+from adapters.schedulers.pbsfamily.parse_blocks import read_blocks
 from adapters.schedulers.protocol import Capability, Site
 
 _ALWAYS = frozenset(

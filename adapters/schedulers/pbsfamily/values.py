@@ -7,8 +7,8 @@ from adapters.model.indices import Indices
 from adapters.schedulers.common.units import ascending, parse_ctime, parse_duration, parse_ranges, parse_size
 
 _INTEGER = re.compile(r"-?\d{1,10}", re.ASCII)
-_HOST_PREFIX = re.compile(r"[^/:]*:")
-_SUBMIT_FOLDER = re.compile(r",PBS_O_WORKDIR=((?:[^,\\]+|\\.)*+)", re.DOTALL)
+_ESCAPED_VALUE = re.compile(r"(?:[^,\\]+|\\.)*+", re.DOTALL)
+_MOST_DIGITS = 10
 _MAX_INT = 2**31 - 1
 _MAX_BIG_INT = 2**53
 
@@ -46,8 +46,8 @@ def moment(text: str | None) -> float | None:
     """Seconds since the epoch, or `Wed Jan  2 03:04:05 2030` from a qstat that ran with TZ=UTC."""
     if not text:
         return None
-    if _INTEGER.fullmatch(text):
-        return float(text) if int(text) > 0 else None
+    if text.isdigit() and text.isascii() and len(text) <= _MOST_DIGITS:
+        return float(text) or None
     return parse_ctime(text)
 
 
@@ -61,13 +61,14 @@ def path(text: str | None) -> str | None:
     """`host:/path`, without the host."""
     if not text:
         return None
-    host = _HOST_PREFIX.match(text)
-    return text[host.end() :] if host else text
+    host, colon, rest = text.partition(":")
+    return rest if colon and "/" not in host else text
 
 
 def submit_folder(variable_list: str | None) -> str | None:
     """PBS_O_WORKDIR in `Variable_List`, where a backslash escapes the next character."""
-    match = _SUBMIT_FOLDER.search("," + variable_list) if variable_list else None
-    if match is None:
-        return None
-    return re.sub(r"\\(.)", r"\1", match[1], flags=re.DOTALL) if "\\" in match[1] else match[1] or None
+    _, _, rest = f",{variable_list or ''}".partition(",PBS_O_WORKDIR=")
+    folder = rest.partition(",")[0]
+    if "\\" in folder and (match := _ESCAPED_VALUE.match(rest)):
+        return re.sub(r"\\(.)", r"\1", match[0], flags=re.DOTALL) or None
+    return folder or None

@@ -6,6 +6,7 @@ from adapters.model.command import Reply
 from adapters.model.inventory import OUT_OF_SERVICE, ComputeNode
 from adapters.model.problem import unreadable
 from adapters.schedulers.common import xml
+from adapters.schedulers.common.layouts import Flat
 from adapters.schedulers.pbsfamily import errors, values
 from adapters.schedulers.pbsfamily.inventory import node_state
 from adapters.schedulers.torque.resources import cores_in_use
@@ -20,7 +21,7 @@ def read_nodes(reply: Reply) -> list[ComputeNode]:
     errors.check(reply, "pbsnodes", _NO_NODES)
     nodes: list[ComputeNode] = []
     rejected: list[bytes] = []
-    stream = xml.ElementStream("Node", lambda element: nodes.append(_node(element)), rejected.append)
+    stream = xml.ElementStream("Node", lambda flat: nodes.append(_node(flat)), rejected.append)
     stream.feed(reply.stdout)
     stream.close()
     if rejected or (reply.stdout.strip() and not stream.ends_with("Data")):
@@ -28,8 +29,8 @@ def read_nodes(reply: Reply) -> list[ComputeNode]:
     return nodes
 
 
-def _node(element: xml.Element) -> ComputeNode:
-    entries = xml.flatten(element)
+def _node(flat: Flat) -> ComputeNode:
+    entries = list(zip(*flat, strict=True))
     get = dict(entries).get
     status = [(f"status.{key}", value) for key, value in _STATUS.findall(get("status", ""))]
     cpus, cpus_in_use = values.integer(get("np")), cores_in_use(get("jobs", "").strip())

@@ -4,18 +4,13 @@ from adapters.model.job import WAITING, Job, JobState
 from adapters.schedulers.common.units import shared
 from adapters.schedulers.pbsfamily import jobs, values
 from adapters.schedulers.pbsfamily.jobs import Attributes
-from adapters.schedulers.pbsfamily.parse_blocks import Entries
 from adapters.schedulers.torque import resources
 from adapters.schedulers.torque.states import STATES, add_outcome, waiting
 
 
-def read_job(entries: Entries) -> Job | None:
-    job, attributes = jobs.common_row("torque", entries, STATES)
-    if job is None:
-        return None
+def _describe(job: Job, attributes: Attributes) -> None:
     get = attributes.get
     job.submit_host = shared(get("submit_host"))
-    job.work_dir = shared(get("init_work_dir") or values.submit_folder(get("Variable_List")))
     if (starts := values.integer(get("start_count"))) is not None:
         job.restart_count = max(starts - (job.state not in WAITING), 0)
     if job.is_parent:
@@ -28,7 +23,9 @@ def read_job(entries: Entries) -> Job | None:
         _add_run(job, attributes)
     if job.memory_bytes is None and job.cpus and (each := values.size(get("Resource_List.pmem"))):
         job.memory_bytes = values.size(str(each * job.cpus))
-    return job
+
+
+read_job = jobs.RowReader("torque", STATES, _describe).read
 
 
 def add_array_request(parent: Job, request: str) -> None:

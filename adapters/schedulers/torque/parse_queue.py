@@ -5,6 +5,7 @@ import re
 from adapters.model.job import Job, JobOutcome, JobState, Listing, ReasonCode
 from adapters.model.problem import unreadable
 from adapters.schedulers.common import xml
+from adapters.schedulers.common.layouts import Flat
 from adapters.schedulers.common.reasons import reason
 from adapters.schedulers.pbsfamily import ids, jobs
 from adapters.schedulers.torque.jobs import add_array_request, read_job
@@ -60,11 +61,10 @@ class JobReader:
                 job.state = JobState.BLOCKED
                 job.reason = reason(ReasonCode.DEPENDENCY, depend, "The job that it waits for ended the wrong way.")
 
-    def _take(self, element: xml.Element) -> None:
-        entries = xml.flatten(element)
-        job = read_job(entries)
+    def _take(self, flat: Flat) -> None:
+        job = read_job(flat)
         if job is None:
-            job_id = ids.split(dict(entries).get("Job_Id", ""))
+            job_id = ids.split(dict(zip(*flat, strict=True)).get("Job_Id", ""))
             self._unreadable.append(job_id.number if job_id else None)
         else:
             self._jobs[job.native_id] = job

@@ -8,7 +8,7 @@ from adapters.schedulers.common.xml import ElementStream, flatten, parse
 
 def stream(data, piece=7):
     taken, rejected = [], []
-    elements = ElementStream("Job", lambda element: taken.append(flatten(element)), rejected.append)
+    elements = ElementStream("Job", lambda flat: taken.append(list(zip(*flat, strict=True))), rejected.append)
     for at in range(0, len(data), piece):
         elements.feed(data[at : at + piece])
     elements.close()

@@ -1,0 +1,116 @@
+"""Reads a scheduler's records quickly, by learning their layouts.
+
+A record's layout is its text less its values. A long queue has few layouts, and one regular expression takes all of a
+record's values several times faster than a parser does. The parser still decides what the text means: a layout is
+learnt by having it read a record whose values are numbered, and it reads each record that fits no layout.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from msgspec import Struct
+
+from adapters.model.native import SEPARATOR
+
+Entries = list[tuple[str, str]]
+Keys = tuple[str, ...]
+Flat = tuple[Keys, Sequence[str]]
+"""A record's keys and their values, in order and with repeats. No value holds a SEPARATOR."""
+
+# Learning a layout costs about as much as parsing so many records, so at worst it doubles the work.
+MISSES_BEFORE_LEARNING = 64
+_LONGEST_LEARNT = 1 << 15
+_MOST_BYTES_LEARNT = 1 << 20
+_MOST_TRIED = 16
+_MOST_COUNTED = 1024
+_NUMBERED = "\ue000"
+
+
+class _Layout(Struct, frozen=True):
+    pattern: re.Pattern[str]
+    keys: Keys
+    in_order: Callable[[Sequence[str]], Sequence[str]] | None
+    """Puts the groups in the order of the keys, where that differs."""
+
+
+class Layouts:
+    """The layouts of one format. Threads may share it: at worst, two of them learn the same layout."""
+
+    def __init__(
+        self, parse: Callable[[bytes], Entries | None], value: str, ends: Sequence[str], mark: bytes, odd: bytes
+    ) -> None:
+        """`parse` gives None for a malformed record. It must hand on any value as it is, unless that has `odd` bytes.
+
+        The pattern `value` finds a value in one of its groups, or text to pass over in none. `ends` has, for each
+        group, the characters that end such a value. `mark` is a byte that is in no value, and whose count tells most
+        layouts apart.
+        """
+        self._parse, self._value, self._ends, self._mark = parse, re.compile(value), ends, mark
+        self._ordinary = bytes(set(range(256)).difference(mark, odd))
+        self._known: dict[bytes, tuple[_Layout, ...]] = {}
+        self._misses: dict[bytes, int] = {}
+        self._bytes_learnt = 0
+
+    def match(self, data: bytes) -> Flat | None:
+        """None unless the record has a known layout."""
+        if layouts := self._known.get(data.translate(None, self._ordinary)):
+            text = data.decode(errors="replace")
+            for layout in layouts:
+                if found := layout.pattern.fullmatch(text):
+                    return layout.keys, layout.in_order(found.groups()) if layout.in_order else found.groups()
+        return None
+
+    def parse(self, data: bytes) -> Flat | None:
+        """For a record that `match` did not know."""
+        entries = self._parse(data)
+        if entries is None:
+            return None
+        marks = data.translate(None, self._ordinary)
+        if len(data) <= _LONGEST_LEARNT and not marks.strip(self._mark) and self._is_due(marks):
+            self._learn(data, marks)
+        return tuple([key for key, _ in entries]), [value.replace(SEPARATOR, "\ufffd") for _, value in entries]
+
+    def _is_due(self, marks: bytes) -> bool:
+        if len(self._misses) > _MOST_COUNTED:
+            self._misses = {}
+        misses = self._misses[marks] = (self._misses.get(marks, 0) + 1) % MISSES_BEFORE_LEARNING
+        return misses == 0
+
+    def _learn(self, data: bytes, marks: bytes) -> None:
+        text, at = data.decode(errors="replace"), 0
+        pattern, numbered, places = "", "", {}
+        for place, found in enumerate(each for each in self._value.finditer(text) if each.lastindex):
+            group = found.lastindex or 0
+            before, at, number = text[at : found.start(group)], found.end(group), f"{_NUMBERED}{place}"
+            pattern += f"{re.escape(before)}([^{re.escape(self._ends[group - 1])}]*+)"
+            numbered += before + number
+            places[number] = place
+        entries = self._parse((numbered + text[at:]).encode()) or []
+        if len(places) < 2 or sorted(value for _, value in entries if value) != sorted(places):
+            return
+        pattern += re.escape(text[at:])
+        keys, order = tuple(key for key, _ in entries), [places.get(value, -1) for _, value in entries]
+        if order == list(places.values()):
+            layout = _Layout(re.compile(pattern), keys, None)
+        else:
+            # The last group is for entries that have no place for a value, such as `<a/>`.
+            layout = _Layout(re.compile(pattern + "()"), keys, itemgetter(*order))
+        if self._bytes_learnt > _MOST_BYTES_LEARNT:
+            self._known, self._bytes_learnt = {}, 0
+            re.purge()
+        self._known[marks] = (layout, *self._known.get(marks, ()))[:_MOST_TRIED]
+        self._bytes_learnt += len(data)
+
+
+def taking(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """As `itemgetter`, which gives no sequence for fewer than two places."""
+    return itemgetter(*places) if len(places) > 1 else lambda values: tuple(values[at] for at in places)
+
+
+def picking(keys: Keys, wanted: Sequence[str], *, first: bool = False) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Takes each wanted key's last value, or its first. Add a None to the values, for keys that the record lacks."""
+    numbered = list(enumerate(keys))
+    places = {key: at for at, key in (reversed(numbered) if first else numbered)}
+    return taking([places.get(key, -1) for key in wanted])
