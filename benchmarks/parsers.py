@@ -1,42 +1,30 @@
-"""CPU time for each adapter to turn its commands' output into 10,000 and 100,000 jobs."""
+"""CPU time for each adapter to turn its commands' output into 10,000 jobs, against Slurm's; and into 100,000."""
 
 import asyncio
 import gc
-import json
-import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from adapters.model.command import Reply
-from adapters.schedulers.lsf.parse_queue import FIELDS
 from adapters.schedulers.registry import SCHEDULERS
-from benchmarks import replay
-from benchmarks.report import Figure, check, milliseconds
+from benchmarks import queues, replay
+from benchmarks.report import Figure, check, in_turns, milliseconds
 from gateway.server.tuning import COLLECTION_THRESHOLDS
 
 SMALL, LARGE = 10_000, 100_000
+NEW_JOBS = 500
+ROUNDS = 9
 PIECE_BYTES = 1 << 16
-RECORDED = Path(__file__).parent.parent / "tests" / "recorded"
 
-_LSF_JOB = dict.fromkeys(map(str.upper, FIELDS), "") | {
-    **{"JOBID": "1", "JOBINDEX": "0", "STAT": "PEND", "USER": "alice", "QUEUE": "normal", "JOB_NAME": "queued"},
-    **{"PROJ_NAME": "default", "COMMAND": "sleep 600", "FROM_HOST": "login1", "SUBMIT_TIME": "Dec 25 13:07:39 2026"},
-    **{"PEND_REASON": "New job is waiting for scheduling;", "RUNTIMELIMIT": "30.0", "NREQ_SLOT": "1"},
-    **{"SUB_CWD": "$HOME", "OUTPUT_FILE": "lsf-%J.out", "COMBINED_RESREQ": "select[type == local] order[r15s:pg] "},
+# Each scheduler's output, and how many times Slurm's time it may take.
+_OTHERS = {
+    "gridengine": (queues.grid_engine, 6),
+    "pbs": (queues.pbs, 3),
+    "torque": (queues.torque, 3),
+    "lsf": (queues.lsf, 3),
+    "htcondor": (queues.htcondor, 3),
 }
-
-
-def _repeated(record, number, count, between=""):
-    """`number` finds what stands before the job's number, and the number."""
-    head, tail = re.fullmatch(rf"(.*?{number})\d+(.*)", record, re.DOTALL).groups()
-    return between.join(f"{head}{each}{tail}" for each in range(1, count + 1))
-
-
-def _stdout(name):
-    return json.loads((RECORDED / name).read_text())["stdout"]
+_LATER = "a later listing"
 
 
 def _slurm(testbed, count):
@@ -49,91 +37,84 @@ def _slurm(testbed, count):
     return answer
 
 
-def _grid_engine(_testbed, count):
-    def document(name, element):
-        text = (RECORDED / "gridengine" / name).read_text(errors="replace")
-        records = re.findall(rf"^    <{element}\b.*?^    </{element}>\n", text, re.DOTALL | re.MULTILINE)
-        records = [each for each in records if "<JB_job_number>" in each]
-        held = next(each for each in records if "<JB_job_number>12<" in each)
-        head, tail = text.partition(records[0])[0], text.partition(records[-1])[2]
-        return (head + _repeated(held, "<JB_job_number>", count) + tail).encode()
+class _Stopwatch:
+    """Adds up the CPU time of listings, less what it takes to make their output."""
 
-    listed, details = document("qstat.xml", "job_list"), document("qstat-j.xml", "element")
-    return lambda argv: details if "-j" in argv else listed
+    def __init__(self, testbed):
+        self._testbed = testbed
+        self.seconds = 0
 
+    def list_jobs(self, kind, answer, count, earlier_answer=None):
+        asyncio.run(self._list_jobs(SCHEDULERS[kind], answer, count, earlier_answer))
 
-def _pbs(_testbed, count):
-    output = _repeated(_stdout("pbs/042-queued-insufficient-ncpus-wide.json"), "Job Id: ", count).encode()
-    return lambda _argv: output
-
-
-def _torque(_testbed, count):
-    head, record, tail = re.split(r"(<Job>.*</Job>)", _stdout("torque/014-queued.json"))
-    output = (head + _repeated(record, "<Job_Id>", count) + tail).encode()
-    return lambda _argv: output
-
-
-def _lsf(_testbed, count):
-    records = _repeated(json.dumps(_LSF_JOB, indent=6, separators=(",", ":")), '"JOBID":"', count, ",\n")
-    output = f'{{\n  "COMMAND":"bjobs",\n  "JOBS":{count},\n  "RECORDS":[\n{records}\n  ]\n}}\n'.encode()
-    return lambda _argv: output
-
-
-_OUTPUTS = {
-    "slurm": _slurm,
-    "gridengine": _grid_engine,
-    "pbs": _pbs,
-    "torque": _torque,
-    "lsf": _lsf,
-}
-
-
-@dataclass
-class _Run:
-    """Streams an answer, and keeps apart the time that it took to make."""
-
-    answer: Callable[[tuple[str, ...]], bytes]
-    own_seconds: float = 0
-
-    async def __call__(self, *argv, stream):
+    async def _list_jobs(self, scheduler, answer, count, earlier_answer):
+        adapter = scheduler(scheduler.options_table())
+        if scheduler.kind == "slurm":
+            # The site's settings decide which columns are asked for.
+            await adapter.probe(self._on_testbed, "alice")
+        if earlier_answer:
+            await adapter.list_jobs(partial(_Stopwatch(self._testbed)._run, earlier_answer))
         began = time.process_time()
-        output = self.answer(argv)
-        self.own_seconds += time.process_time() - began
+        listing = await adapter.list_jobs(partial(self._run, answer))
+        self.seconds += time.process_time() - began
+        is_whole = len({job.number for job in listing.jobs if job.owner and job.submitted_at}) == count
+        check(is_whole and not listing.unreadable, f"{scheduler.title} reads all {count} jobs")
+        if scheduler.kind == "gridengine":
+            check(all(job.work_dir for job in listing.jobs), "every job of Grid Engine's has its details")
+
+    async def _on_testbed(self, *argv, **_options):
+        return Reply(0, self._testbed.run(*argv).encode())
+
+    async def _run(self, answer, *argv, stream=None):
+        began = time.process_time()
+        output = answer(argv)
+        self.seconds -= time.process_time() - began
+        if stream is None:
+            return Reply(0, output)
         for at in range(0, len(output), PIECE_BYTES):
             stream(output[at : at + PIECE_BYTES])
         return Reply(0)
 
 
-def _seconds(testbed, scheduler, answer, count):
-    adapter, run = scheduler(scheduler.options_table()), _Run(answer)
+def _answer(testbed, kind, count):
+    return _slurm(testbed, count) if kind == "slurm" else _OTHERS[kind][0](list(queues.made_up_jobs(count)))
 
-    async def on_testbed(*argv, **_options):
-        return Reply(0, testbed.run(*argv).encode())
 
-    async def parse():
-        if scheduler.kind == "slurm":
-            # The site's settings decide which columns are asked for.
-            await adapter.probe(on_testbed, "alice")
-        began = time.process_time()
-        listing = await adapter.list_jobs(run)
-        seconds = time.process_time() - began - run.own_seconds
-        check(len({job.number for job in listing.jobs}) == count, f"{scheduler.title} reads all {count} jobs")
-        return seconds
+def _against_slurm(watch, answers):
+    ways = {kind: partial(watch.list_jobs, kind, answer, SMALL) for kind, answer in answers.items()}
+    ways[_LATER] = partial(ways["gridengine"], partial(answers["gridengine"], count=SMALL - NEW_JOBS))
+    seconds, _ = in_turns(ways, ROUNDS, lambda: watch.seconds)
 
-    return asyncio.run(parse())
+    def figure(work, way, most):
+        ratio = seconds[way] / seconds["slurm"]
+        slurms = milliseconds(seconds["slurm"].median)
+        measured = f"{milliseconds(seconds[way].median)} for 10,000: {ratio:.1f} times Slurm's {slurms}"
+        return Figure(f"Parsing, {work}", measured, f"at most {most} times", ratio.median <= most)
+
+    for kind, (_, most) in _OTHERS.items():
+        if kind == "gridengine":
+            yield figure("Grid Engine: a first listing, with every job's details", kind, most)
+            yield figure(f"Grid Engine: a later listing, with those of {NEW_JOBS} new jobs", _LATER, most)
+        else:
+            yield figure(SCHEDULERS[kind].title, kind, most)
+
+
+def _linearity(testbed, answers):
+    growth = {}
+    for kind, answer in answers.items():
+        small, large = _Stopwatch(testbed), _Stopwatch(testbed)
+        small.list_jobs(kind, answer, SMALL)
+        large.list_jobs(kind, _answer(testbed, kind, LARGE), LARGE)
+        small.list_jobs(kind, answer, SMALL)
+        growth[SCHEDULERS[kind].title] = large.seconds / (small.seconds / 2)
+    measured = ", ".join(f"{title} {times:.1f}" for title, times in growth.items())
+    return Figure("Parsing 100,000, against 10,000", measured, "linear: at most 12 times", max(growth.values()) <= 12)
 
 
 def measure(testbed, _numbers):
     thresholds = gc.get_threshold()
     gc.set_threshold(*COLLECTION_THRESHOLDS)
-    for kind, output in _OUTPUTS.items():
-        parse_small = partial(_seconds, testbed, SCHEDULERS[kind], output(testbed, SMALL), SMALL)
-        before, large = parse_small(), _seconds(testbed, SCHEDULERS[kind], output(testbed, LARGE), LARGE)
-        small = (before + parse_small()) / 2
-        yield Figure(
-            f"Parsing, {SCHEDULERS[kind].title}",
-            f"{milliseconds(small)} for 10,000, {milliseconds(large)} for 100,000: {large / small:.1f} times",
-            "linear: at most 12 times",
-            large <= 12 * small,
-        )
+    answers = {kind: _answer(testbed, kind, SMALL) for kind in ("slurm", *_OTHERS)}
+    yield from _against_slurm(_Stopwatch(testbed), answers)
+    yield _linearity(testbed, answers)
     gc.set_threshold(*thresholds)
