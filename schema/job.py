@@ -320,14 +320,14 @@ class Job(Node):
         return info.context.fleet.details(job).script(info.context.viewer, job)
 
     @resolved(
-        "For its owner and ADMIN, if it did not succeed: one or two plain sentences on why, from evidence only. Null "
-        "where there is none. For people to read: the wording may change.",
+        "For its owner, READ_OUTPUT and ADMIN, if it did not succeed: one or two plain sentences on why, from evidence "
+        "only. Null where there is none. For people to read: the wording may change.",
         returns=str | None,
     )
     @staticmethod
     def failure(job: Root, info: Info) -> Any:
         context = info.context
-        if job.outcome not in _FAILURES or not context.fleet.details(job).sees_private(context.viewer, job):
+        if job.outcome not in _FAILURES or not context.fleet.details(job).sees_failure(context.viewer, job):
             return None
         if job.tasks is None:
             return context.fleet.details(job).failure(context.viewer, job)

@@ -72,11 +72,22 @@ async def _find_one(context: Context, job_id: strawberry.ID, max_age: int | None
     return found
 
 
+async def _cluster(context: Context, cluster_id: str) -> Any:
+    if found := await context.fleet.detected(context.viewer, [cluster_id]):
+        return found[0]
+    if doubt := context.fleet.doubt(context.viewer):
+        raise ProblemError(doubt)
+    return None
+
+
 def _reported(page: Page, info: Info, partial: bool) -> Page | None:
     """Adds an error for each cluster that failed, and gives None if all did, unless the client said `partial`."""
     if partial:
         return page
     info.context.problems += [(source.problem, info.path.as_list()) for source in page.sources if source.problem]
+    if page.doubt:
+        info.context.problems.append((page.doubt, info.path.as_list()))
+        return page if any(source.observed_at is not None for source in page.sources) else None
     return None if page.sources and all(source.observed_at is None for source in page.sources) else page
 
 
@@ -121,22 +132,25 @@ class Viewer:
 class Query:
     viewer: Viewer = plain("Who is asking.", lambda _, context: context.viewer)
 
-    @resolved("All clusters, in the order of the settings.", returns=list[Cluster])
+    @resolved("All clusters that the viewer may use, in the order of the settings.", returns=list[Cluster])
     async def clusters(self, info: Info) -> Any:
-        info.context.viewer.require(Scope.READ)
-        return await info.context.fleet.detected(info.context.fleet.info)
+        context = info.context
+        context.viewer.require(Scope.READ)
+        if doubt := context.fleet.doubt(context.viewer):
+            context.problems.append((doubt, info.path.as_list()))
+        return await context.fleet.detected(context.viewer)
 
     @resolved("A job or a cluster, by its id.", returns=Node | None)
     async def node(self, info: Info, id: Annotated[strawberry.ID, about("A job's or a cluster's id.")]) -> Any:
         info.context.viewer.require(Scope.READ)
         if ":" in id:
             return await _find_one(info.context, id, None)
-        return next(iter(await info.context.fleet.detected([id])), None)
+        return await _cluster(info.context, id)
 
-    @resolved("One cluster. Null if there is none with this id.", returns=Cluster | None)
+    @resolved("One cluster. Null if the viewer may use none with this id.", returns=Cluster | None)
     async def cluster(self, info: Info, id: Annotated[strawberry.ID, about("The cluster's id.")]) -> Any:
         info.context.viewer.require(Scope.READ)
-        return next(iter(await info.context.fleet.detected([id])), None)
+        return await _cluster(info.context, id)
 
     @resolved(
         "One job, wherever it is in its life: the live queue, then accounting, then what the gateway itself "

@@ -106,6 +106,7 @@ class Service:
 
     async def execute(self, operation: Operation, variables: Variables, viewer: Viewer, request_id: str) -> Text:
         selections = await self._selections(operation, variables, repr(variables), viewer)
+        await self._fleet.look_up(viewer)
         try:
             fields = selections.roots()
         except GraphQLError as error:
@@ -119,6 +120,7 @@ class Service:
     ) -> AsyncGenerator[list[Text], None]:
         audience = operation, (text := repr(variables)), viewer
         selections = await self._selections(operation, variables, text, viewer)
+        await self._fleet.look_up(viewer)
         stock, pace = copy(selections.executor), Pace(self._long_requests)
         stock.context_value = self._context(viewer, request_id)
 

@@ -2,6 +2,7 @@
 
 from functools import lru_cache, partial
 
+from adapters.cluster.admission import Admission
 from adapters.cluster.jobs.visibility import Visibility
 from adapters.cluster.settings import CommonClusterSettings
 from adapters.model.job import Job
@@ -14,10 +15,21 @@ from adapters.transport.settings import ActAs
 from adapters.transport.user_check import UserCheck, is_system_name
 
 _is_system_name = lru_cache(maxsize=1024)(partial(is_system_name, service_users=SERVICE_USERS))
+_NO_ACCOUNTS: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=1024)
+def _accounts_on(cluster_id: str, accounts: frozenset[str]) -> frozenset[str]:
+    """An entry with a colon is `CLUSTER:ACCOUNT`."""
+    parts = (each.partition(":") for each in accounts)
+    return frozenset(rest if colon else first for first, colon, rest in parts if not colon or first == cluster_id)
 
 
 class AccessPolicy:
-    def __init__(self, cluster_id: str, settings: CommonClusterSettings, transport: Transport) -> None:
+    def __init__(
+        self, cluster_id: str, settings: CommonClusterSettings, transport: Transport, admission: Admission
+    ) -> None:
+        self.admission = admission
         self.login_user = transport.login_user
         self._cluster_id = cluster_id
         self._settings = settings
@@ -26,7 +38,15 @@ class AccessPolicy:
 
     def visibility(self, viewer: Viewer) -> Visibility:
         user = self.login_user if viewer.is_login_user else viewer.user
-        return Visibility(user, viewer.can(Scope.READ_ALL), viewer.can(Scope.ADMIN), viewer.can(Scope.WRITE))
+        sees_others, accounts = viewer.can(Scope.READ_ALL), _NO_ACCOUNTS
+        if viewer.accounts and not sees_others and viewer.can(Scope.READ_ACCOUNTS):
+            accounts = _accounts_on(self._cluster_id, viewer.accounts)
+        reads_output = (sees_others or bool(accounts)) and viewer.can(Scope.READ_OUTPUT)
+        return Visibility(user, sees_others, viewer.can(Scope.ADMIN), viewer.can(Scope.WRITE), accounts, reads_output)
+
+    def update(self, settings: CommonClusterSettings) -> None:
+        """Takes settings that differ in nothing that the transport or the sessions were made from."""
+        self._settings = self.admission.settings = settings
 
     def asker(self, viewer: Viewer) -> str:
         """The name under which the viewer's reads wait their turn. All of one user's tokens share it."""
@@ -56,10 +76,11 @@ class AccessPolicy:
         if not to_read:
             viewer.require(Scope.WRITE)
         visibility = self.visibility(viewer)
-        if user := self._user_for(visibility, job):
+        if user := self._user_for(visibility, job, to_read=to_read):
             return user
         if job is not None and not visibility.owns(job):
-            raise forbidden(f"{job.id} is someone else's job. That needs the scope `admin`.")
+            scopes = "`read_output` or `admin`" if to_read else "`admin`"
+            raise forbidden(f"{job.id} is someone else's job. That needs the scope {scopes}.")
         if visibility.user is None:
             raise forbidden("This token stands for no user. Give it a `user`.")
         raise forbidden(
@@ -74,7 +95,7 @@ class AccessPolicy:
 
     def can_read_as_owner(self, viewer: Viewer, job: Job) -> bool:
         """Whether `owner_to_read_as` has a user for this viewer."""
-        return self._user_for(self.visibility(viewer), job) is not None
+        return self._user_for(self.visibility(viewer), job, to_read=True) is not None
 
     def may_act(self, viewer: Viewer, job: Job) -> bool:
         """Whether the viewer may act on the job, as far as names tell. Finding a low uid would take a command."""
@@ -84,11 +105,12 @@ class AccessPolicy:
         is_checked = self._acts_as_viewers and user == viewer.user
         return not (is_checked and _is_system_name(user)) or (visibility.is_admin and user == self.login_user)
 
-    def _user_for(self, visibility: Visibility, job: Job | None) -> str | None:
+    def _user_for(self, visibility: Visibility, job: Job | None, *, to_read: bool = False) -> str | None:
         is_own = visibility.user is not None and (job is None or visibility.owns(job))
         if is_own and (self._acts_as_viewers or visibility.user == self.login_user):
             return visibility.user
-        return self.login_user if visibility.is_admin else None
+        may_read = to_read and visibility.reads_output and job is not None and visibility.sees(job)
+        return self.login_user if visibility.is_admin or may_read else None
 
     async def require_ordinary(self, viewer: Viewer) -> None:
         """Raises FORBIDDEN if the viewer has the login user's name, and that is a system user.

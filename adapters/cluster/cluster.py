@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from adapters.cluster.access import AccessPolicy
+from adapters.cluster.admission import Admission
 from adapters.cluster.archive.archive import Archive
 from adapters.cluster.commands.runner import CommandObserver, Runners
 from adapters.cluster.commands.submit_gate import SubmitGate
+from adapters.cluster.commands.unix_users import UnixUsers
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.concurrency.tasks import BackgroundTasks
 from adapters.cluster.details.reader import DetailsReader
@@ -43,7 +45,8 @@ class Cluster:
             service_users=SERVICE_USERS,
         )
         scheduler = SCHEDULERS[settings.scheduler] if settings.scheduler else None
-        self.access = AccessPolicy(cluster_id, settings, transport)
+        self.admission = Admission(cluster_id, settings, UnixUsers(cluster_id, transport, tasks, clock), clock)
+        self.access = AccessPolicy(cluster_id, settings, transport, self.admission)
         self.runners = Runners(cluster_id, settings, transport, observer, tasks, clock, scheduler)
         self.sessions = Sessions(self.access, self.runners, store, archive or Archive(clock=clock))
         self.outputs = OutputReader(self.access, self.sessions, self.runners)

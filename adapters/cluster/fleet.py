@@ -60,6 +60,7 @@ from adapters.cluster.settings import CommonClusterSettings, CustomFieldSettings
 from adapters.cluster.store import Store
 from adapters.cluster.store.webhooks import Delivery, StoredWebhook, Webhook
 from adapters.cluster.subscriptions.events import Events
+from adapters.cluster.subscriptions.guard import Guard
 from adapters.cluster.subscriptions.job_events import Batch, Check, EventKind
 from adapters.cluster.subscriptions.job_output import follow_output
 from adapters.cluster.subscriptions.sweeps import Request
@@ -160,9 +161,23 @@ class Fleet:
 
     # ------------------------------------------------------------ clusters
 
-    async def detected(self, ids: Iterable[str]) -> list[ClusterInfo]:
-        """Those of the clusters that exist, after a moment's wait for any whose scheduler is not yet known."""
-        known = [each for each in ids if each in self.info]
+    async def look_up(self, viewer: Viewer) -> None:
+        """Comes before all else that is done for a viewer: it learns which of the restricted clusters are theirs."""
+        await self.clusters.look_up(viewer)
+
+    def doubt(self, viewer: Viewer) -> Problem | None:
+        """Set if a cluster is hidden from the viewer only because it could not be asked about them."""
+        return self.clusters.seen_by(viewer).doubt
+
+    def require_clusters(self, viewer: Viewer, ids: Iterable[str], field: str) -> None:
+        seen = self.clusters.seen_by(viewer)
+        for each in ids:
+            seen.named(each, field)
+
+    async def detected(self, viewer: Viewer, ids: Iterable[str] | None = None) -> list[ClusterInfo]:
+        """Those of the clusters that the viewer sees, after a moment's wait for any whose scheduler is not known."""
+        seen = self.clusters.seen_by(viewer)
+        known = [each for each in (seen if ids is None else ids) if each in seen]
         if undetected := [self.clusters[each] for each in known if self.clusters[each].kind is None]:
             detections = [self._upkeep.start(cluster.sessions.of_user()) for cluster in undetected]
             await asyncio.wait(detections, timeout=DETECTION_WAIT_SECONDS)
@@ -322,26 +337,34 @@ class Fleet:
         after: str | None = None, current: bool = True, resumable: bool = False, longest_seconds: float = math.inf,
     ) -> AsyncGenerator[Batch, None]:  # fmt: skip
         """Events have cursors only with `after` or `resumable`. A batch may then be empty, to bring a newer one."""
-        clusters = self.clusters.chosen(wanted.clusters)
+        seen = self.clusters.seen_by(viewer)
+        clusters = seen.chosen(wanted.clusters)
+        doubt = seen.doubt if ids is None and wanted.clusters is None else None
+        if doubt and not clusters:
+            raise ProblemError(doubt)
         followed: dict[Cluster, list[str]] = {}
-        for cluster, native_id in (self.clusters.split(job_id, "ids") for job_id in ids or ()):
+        for cluster, native_id in (seen.split(job_id, "ids") for job_id in ids or ()):
             if cluster in clusters:
                 followed.setdefault(cluster, []).append(native_id)
-        request = Request(viewer, wanted, mode, check, self._questions, longest_seconds)
+        request = Request(viewer, wanted, mode, check, self._questions, longest_seconds, doubt is not None)
         targets = dict.fromkeys(clusters) if ids is None else followed
-        return self._events.subscribe(request, targets, after, current=current, resumable=resumable)
+        batches = self._events.subscribe(request, targets, after, current=current, resumable=resumable)
+        asked = self.clusters if ids is None and wanted.clusters is None else [each.id for each in targets]
+        restricted = {name: each for name, each in self.clusters.restricted().items() if name in asked}
+        return Guard(restricted, viewer).over(batches) if restricted else batches
 
-    def cursor_now(self) -> str:
-        return self._events.cursor_now()
+    def cursor_now(self, viewer: Viewer) -> str:
+        return self._events.cursor_now(viewer)
 
     def job_output(self, viewer: Viewer, job_id: str, stream: OutputStream, offset: int) -> AsyncGenerator[Chunk, None]:
-        cluster, native_id = self.clusters.split(job_id, "id")
+        cluster, native_id = self.clusters.seen_by(viewer).split(job_id, "id")
         return follow_output(cluster, viewer, native_id, stream, offset)
 
     # ------------------------------------------------------------ mutations
 
     def mutator(self, viewer: Viewer, request_id: str, max_script_bytes: int) -> Mutator:
-        return Mutator(self.clusters, self.submissions, self.mutations, viewer, request_id, max_script_bytes)
+        clusters = self.clusters.seen_by(viewer)
+        return Mutator(clusters, self.submissions, self.mutations, viewer, request_id, max_script_bytes)
 
     async def submission(self, viewer: Viewer, key: str) -> SubmitResult | None:
         """The result so far of the viewer's submission with this idempotency key."""

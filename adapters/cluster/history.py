@@ -46,14 +46,15 @@ class History:
         partial: bool,
     ) -> Page:
         """With `partial`, a cluster whose window could not be filled gives what the archive has of it."""
-        clusters = list(self._clusters.chosen(wanted.clusters))
+        seen = self._clusters.seen_by(viewer)
+        clusters = seen.chosen(wanted.clusters)
         views: dict[str, View] = {}
         moves = self._archive.moves
         ends = [window[0], self._clock.wall()]  # And each cluster's time, which may be ahead of ours.
 
         async def fill(cluster: Cluster) -> Source:
             visibility, session = cluster.access.visibility(viewer), None
-            is_own = wanted.mine or not visibility.sees_others or wanted.owners == frozenset([visibility.user or ""])
+            is_own = wanted.mine or visibility.sees_only_own or wanted.owners == frozenset([visibility.user or ""])
             owner = visibility.user if is_own else None
             try:
                 async with Deadline(cluster.settings.deadline_seconds, "Fetching the history"):
@@ -80,6 +81,7 @@ class History:
                 raise
             failed = [Source(each.cluster, None, each.problem or error.problem.on(each.cluster)) for each in sources]
             page = await self._questions.page(asker, Subject({}, window), wanted, mode, request, failed)
+        page = replace(page, doubt=seen.doubt if wanted.clusters is None else None)
         # A window with no end ends, for its later pages, when its first page was read.
         return replace(page, window=(window[0], max(ends))) if window[1] == math.inf else page
 

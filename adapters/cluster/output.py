@@ -3,14 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from adapters.cluster.access import AccessPolicy
 from adapters.cluster.commands import output_files
 from adapters.cluster.commands.output_files import Chunk, Chunks, Slice
 from adapters.cluster.commands.runner import Runners
 from adapters.cluster.concurrency.batchers import CommandBatcher
 from adapters.cluster.concurrency.deadline import Deadline
-from adapters.cluster.sessions import Sessions
-from adapters.model.job import Job, JobState, OutputStream
+from adapters.cluster.sessions import Sessions, UserSession
+from adapters.model.job import Job, JobRef, JobState, OutputStream
 from adapters.model.problem import Problem, ProblemError, forbidden
 from adapters.model.viewer import Viewer
 
@@ -34,7 +36,10 @@ class OutputReader:
         """Part of the file, or None while there is no file. With no `offset`, it is the file's end."""
         user = self._access.acting_user(viewer, job, to_read=True)
         await self._access.require_ordinary_unless_admin(viewer)
-        scheduler = (await self._sessions.of(viewer)).scheduler
+        session = await self._sessions.of(viewer)
+        scheduler = session.scheduler
+        if job.name_is_private and job.name is None:
+            job = await _with_its_name(session, job)
         path = self.path(viewer, job, stream)
         if path is None:
             output_files.check_path_may_come(job, stream)
@@ -56,3 +61,15 @@ class OutputReader:
 
     def tidy(self) -> None:
         self._batchers.clear()
+
+
+async def _with_its_name(session: UserSession, job: Job) -> Job:
+    """The file may be named after the job, whose name READ_OUTPUT does not see. The name goes no further."""
+    if not isinstance(ref := session.parse_id(job.native_id, "id"), JobRef):
+        return job
+    async with Deadline(session.fetcher.settings.deadline_seconds, "Looking up the job"):
+        (found,) = await session.reader.find([ref], None, with_tasks=False)
+    if isinstance(found, Problem):
+        raise ProblemError(found)
+    is_same = found.job is not None and (found.job.owner, found.job.submitted_at) == (job.owner, job.submitted_at)
+    return structs.replace(job, name=found.job.name) if found.job and is_same else job

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.deadline import Deadline
@@ -27,8 +28,9 @@ class Present:
     ) -> list[Job | Problem | None]:
         found: list[Job | Problem | None] = [None] * len(ids)
         places: dict[Cluster, list[int]] = {}
+        clusters = self._clusters.seen_by(viewer)
         for at, job_id in enumerate(ids):
-            cluster = self._clusters.of_job(job_id, field)
+            cluster = clusters.of_job(job_id, field)
             if isinstance(cluster, Problem):
                 found[at] = cluster
             else:
@@ -51,9 +53,8 @@ class Present:
     async def page(
         self, viewer: Viewer, wanted: Filter, mode: ArrayMode, request: PageRequest, max_age: float | None
     ) -> Page:
-        visibilities = {
-            cluster.id: cluster.access.visibility(viewer) for cluster in self._clusters.chosen(wanted.clusters)
-        }
+        clusters = self._clusters.seen_by(viewer)
+        visibilities = {cluster.id: cluster.access.visibility(viewer) for cluster in clusters.chosen(wanted.clusters)}
         sources: dict[str, Source] = {}
         selections: list[Selection] = []
         snapshots: dict[str, Snapshot] = {}
@@ -79,9 +80,10 @@ class Present:
                 found += await snapshots[name].lists[ArrayMode.EXPANDED].visible(visibilities[name], wanted, BY_ID)
             return found
 
-        await _all([ask(self._clusters[name]) for name in visibilities])
+        await _all([ask(clusters[name]) for name in visibilities])
         in_order, of_parents = [sources[name] for name in visibilities], mode is ArrayMode.COLLAPSED
-        return await cut_page(selections, request, visibilities, in_order, leaves if of_parents else None)
+        page = await cut_page(selections, request, visibilities, in_order, leaves if of_parents else None)
+        return replace(page, doubt=clusters.doubt) if clusters.doubt and wanted.clusters is None else page
 
 
 async def _all(work: Sequence[Awaitable[None]]) -> None:

@@ -2,16 +2,55 @@
 
 from collections.abc import Collection
 
+from msgspec import structs
+
+from adapters.cluster.admission import Admission, Standing, look_up
 from adapters.cluster.cluster import Cluster
-from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input
+from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.viewer import Viewer
+
+_DOUBT = Problem(
+    ProblemCode.CLUSTER_UNREACHABLE,
+    "A cluster that is kept to some groups could not say whether this viewer is in them, so it is left out. Try again, "
+    "or ask the administrator: the gateway's log has the cause.",
+)
 
 
 class Clusters(dict[str, Cluster]):
-    """All configured clusters, by id. Each `field` is the argument to name in an error."""
+    """All clusters, or those that one viewer sees, by id. Each `field` is the argument to name in an error."""
+
+    doubt: Problem | None = None
+    """Set if some cluster is left out only because it could not be asked. It names none."""
+
+    def restricted(self) -> dict[str, Admission]:
+        return {name: each.admission for name, each in self.items() if each.admission.is_restricted}
+
+    async def look_up(self, viewer: Viewer) -> None:
+        """Comes before `seen_by`, which hides a cluster that has not been asked about the viewer's groups."""
+        if restricted := self.restricted():
+            await look_up(restricted.values(), viewer)
+
+    def seen_by(self, viewer: Viewer) -> "Clusters":
+        """Whatever a viewer names, or is told of, is looked for in these. It runs no command."""
+        if not (restricted := self.restricted()):
+            return self
+        standings = {name: each.standing(viewer) for name, each in restricted.items()}
+        seen = Clusters(
+            (name, each) for name, each in self.items() if name not in standings or standings[name].sees_name
+        )
+        seen.doubt = _DOUBT if Standing.UNDECIDED in standings.values() else None
+        return seen
+
+    def _unknown(self, subject: str, field: str) -> Problem:
+        """The same for a hidden cluster as for one that does not exist."""
+        if self.doubt:
+            return structs.replace(self.doubt, field=field)
+        remedy = f"The clusters are: {', '.join(self)}." if self else "This viewer may use none. Ask the administrator."
+        return Problem(ProblemCode.BAD_INPUT, f"{subject} names no cluster. {remedy}", field)
 
     def named(self, cluster_id: str, field: str) -> Cluster:
         if cluster_id not in self:
-            raise bad_input(field, f"`{field}` names no cluster. The clusters are: {', '.join(self)}.")
+            raise ProblemError(self._unknown(f"`{field}`", field))
         return self[cluster_id]
 
     def chosen(self, ids: Collection[str] | None) -> list[Cluster]:
@@ -25,9 +64,7 @@ class Clusters(dict[str, Cluster]):
         if not colon:
             example = next(iter(self), "owens")
             return Problem(ProblemCode.BAD_INPUT, f"A job's id is CLUSTER:NATIVE_ID, such as {example}:1234.", field)
-        return self.get(cluster_id) or Problem(
-            ProblemCode.BAD_INPUT, f"That id names no cluster. The clusters are: {', '.join(self)}.", field
-        )
+        return self.get(cluster_id) or self._unknown("That id", field)
 
     def split(self, job_id: str, field: str) -> tuple[Cluster, str]:
         """The id's cluster and its native id. Raises the problem that `of_job` would return."""

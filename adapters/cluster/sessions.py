@@ -122,6 +122,8 @@ class Sessions:
         return next((clock for clock in clocks if math.isfinite(clock.offset_bounds()[0])), None)
 
     async def of(self, viewer: Viewer) -> UserSession:
+        if viewer.portal or self._access.admission.is_restricted:
+            await self._access.admission.require(viewer)
         if not self._is_shared:
             await self._access.require_ordinary_unless_admin(viewer)
         return await self.of_user(self._access.reading_user(viewer))

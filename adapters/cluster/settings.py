@@ -3,9 +3,18 @@
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, create_model, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from adapters.model.settings import AnyCase, SettingsPath, Table
+from adapters.model.users import USER_NAME_RULE, is_user_name
 from adapters.schedulers.registry import ENTRY_POINTS, SCHEDULERS, unusable
 from adapters.transport.settings import ActAs, SshSettings
 
@@ -37,6 +46,41 @@ else:
     Kind = Literal[*SCHEDULERS]
 Seconds = Annotated[float, Field(ge=0, le=86400)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+def _user_name(name: str) -> str:
+    if not is_user_name(name):
+        raise ValueError(f'give the name of a Unix user, such as "alice": {USER_NAME_RULE}')
+    return name
+
+
+def _group_name(name: str) -> str:
+    if not re.fullmatch(r"[^-:][^:]{0,255}", name) or not name.isprintable():
+        raise ValueError('give the name or the number of a Unix group, such as "staff"')
+    return name
+
+
+UserName = Annotated[str, AfterValidator(_user_name)]
+GroupName = Annotated[str, AfterValidator(_group_name)]
+
+
+class AccessSettings(Table):
+    users: list[UserName] | None = None
+    """The Unix users who may use the cluster. With neither this nor `groups`, everyone may who is not blocked."""
+    groups: list[GroupName] | None = None
+    """The Unix groups whose members may too, as `id` on the cluster gives them."""
+    blocked_users: list[UserName] = []
+    """These users may not, whatever else says."""
+    blocked_groups: list[GroupName] = []
+    """Nor may the members of these groups."""
+
+    def admits_by_name(self, user: str | None) -> bool:
+        """Whether the user needs none of `groups`."""
+        return user in self.users if self.users is not None else self.groups is None
+
+    @property
+    def all_groups(self) -> tuple[str, ...]:
+        return *(self.groups or ()), *self.blocked_groups
 
 
 class CommonClusterSettings(Table):
@@ -78,6 +122,8 @@ class CommonClusterSettings(Table):
     """Users with a lower uid are system users, which the gateway never acts as."""
     query_as: Annotated[Literal["login", "viewer"], AnyCase] = "login"
     """Which Unix user reads the queue. `viewer` is for sites that hide other people's jobs."""
+    access: AccessSettings | None = None
+    """Keeps the cluster to some users or groups, and hides it from all others but `admin`."""
     ssh: Annotated[SshSettings | None, BeforeValidator(_ssh_table)] = None
     """Left out, the commands run on this machine. `ssh = "alice@host"` is short for a table with only `host`."""
     labels: dict[str, str] = {}

@@ -14,7 +14,7 @@ HEADER = b"hpcql-user"
 
 def named_viewer(viewer: Viewer, headers: Iterable[tuple[bytes, bytes]]) -> Viewer:
     """The user whom the request names, or `viewer` if it names none. Raises a Refusal."""
-    named = [value for name, value in headers if name == HEADER]
+    named = {value for name, value in headers if name == HEADER}
     if not named:
         return viewer
     if not viewer.can(Scope.ACT_FOR):
@@ -22,12 +22,18 @@ def named_viewer(viewer: Viewer, headers: Iterable[tuple[bytes, bytes]]) -> View
     if len(named) > 1:
         raise malformed("The request names more than one user. Send Hpcql-User once.")
     # Bytes that are not UTF-8 become surrogates, which no name has.
-    user = named[0].decode(errors="surrogateescape")
+    user = named.pop().decode(errors="surrogateescape")
     if not is_user_name(user):
         raise malformed(f"Hpcql-User is not the name of a Unix user. Give one of {USER_NAME_RULE}.")
     if is_system_name(user, SERVICE_USERS):
         raise forbidden(f"{user} is a system account, which no portal may act for. Name an ordinary user.")
     return _acting_for(viewer, user)
+
+
+def with_named_users(headers: Iterable[tuple[bytes, bytes]], users: Iterable[object]) -> list[tuple[bytes, bytes]]:
+    """A WebSocket's headers, with each user that `connection_init` names. One that is no text is a name of nobody."""
+    names = (each.encode(errors="surrogatepass") if isinstance(each, str) else b"" for each in users)
+    return [*headers, *((HEADER, name) for name in names)]
 
 
 def still_acting(portal: Viewer | None, earlier: Viewer) -> Viewer | None:

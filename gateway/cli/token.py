@@ -19,11 +19,15 @@ def new(
             "--user",
             "-u",
             metavar="NAME",
-            help="The Unix user that it stands for. By default you, unless yours is a system account.",
+            help="The Unix user that it stands for. By default you, but not for a system account or with act_for.",
         ),
     ] = None,
     no_user: Annotated[
-        bool, typer.Option("--no-user", help="Let it stand for no user. It needs admin, or read_all and no write.")
+        bool,
+        typer.Option(
+            "--no-user",
+            help="Let it stand for no user: a portal, an admin, or a reader of others' jobs.",
+        ),
     ] = False,
     scope: Annotated[
         list[str] | None,
@@ -32,7 +36,17 @@ def new(
             "--scopes",
             "-s",
             metavar="SCOPE",
-            help="read, read_all, write or admin. Repeat it, or use commas. By default, read and write.",
+            help="read, read_all, read_accounts, read_output, write, act_for or admin. Repeat it, or use commas. "
+            "By default, read and write, and read_accounts with --account.",
+        ),
+    ] = None,
+    account: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--account",
+            "--accounts",
+            metavar="[CLUSTER:]ACCOUNT",
+            help="With read_accounts, an account whose jobs it sees. Repeat it, or use commas.",
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="A name for it in logs and limits, such as portal.")] = None,
@@ -40,17 +54,24 @@ def new(
     """Print a new token, and the block for the settings file that lets it in."""
     from adapters.model.users import is_user_name
     from adapters.model.viewer import Scope
-    from gateway.common.tokens import digest, needs_user, new_token
+    from gateway.common.tokens import digest, fault_of, needs_user, new_token
 
-    words = " ".join(scope or ["read", "write"]).replace(",", " ").lower().split()
+    accounts = list(dict.fromkeys(each.strip() for given in account or () for each in given.split(",")))
+    if not all(each and each.isprintable() for each in accounts):
+        raise typer.BadParameter("give the names of accounts, such as physics,chemistry.", param_hint="--account")
+    words = " ".join(scope or ["read", "write", *["read_accounts"] * bool(accounts)]).replace(",", " ").lower().split()
     known = [each.value for each in Scope]
     if not words or not set(words) <= set(known):
         raise typer.BadParameter(f"use {', '.join(known)}.", param_hint="--scope")
+    scopes = [each for each in Scope if each.value in words]
+    if fault := fault_of(scopes, accounts):
+        raise typer.BadParameter(f"{fault}.", param_hint=["--scope", "--account"])
     if no_user and user is not None:
         raise typer.BadParameter("it excludes --user. Drop one of them.", param_hint="--no-user")
-    if user is None and not no_user:
+    # A portal that forgot to name a user would otherwise act as whoever made its token.
+    if user is None and not no_user and Scope.ACT_FOR not in scopes:
         user = _current_person()
-    if user is None and needs_user([Scope(word) for word in words]):
+    if user is None and needs_user(scopes):
         why = "" if no_user else ", and yours is a system account"
         raise typer.BadParameter(
             f"these scopes are about one user's jobs{why}. Give --user NAME, or --scope read_all or admin.",
@@ -61,7 +82,8 @@ def new(
     if name is not None and not (name.strip() and name.isprintable()):
         raise typer.BadParameter("give a word or two, such as portal.", param_hint="--name")
     token = new_token()
-    block = {"sha256": digest(token), "user": user, "scopes": [each for each in known if each in words], "name": name}
+    words = [each.value for each in scopes]
+    block = {"sha256": digest(token), "user": user, "scopes": words, "accounts": accounts, "name": name}
     # The token goes to stderr, so that `>> hpcql.toml` never stores it.
     typer.echo(f"The token, shown only now:\n\n  {token}\n\nAdd this to the settings file, and restart:", err=True)
     print("\n[[auth.tokens]]")

@@ -5,16 +5,13 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from gateway.ood.acls import access_table
 from gateway.ood.document import Document
 
 Keys = dict[str, Any]
 
-_NO_ACCESS_LISTS = "hpcql has no access list for one cluster, so whoever has a token can use it"
 _REASONS = {
-    "acls": _NO_ACCESS_LISTS,
-    "job.acls": _NO_ACCESS_LISTS,
-    "v1.validators": _NO_ACCESS_LISTS,
-    "metadata.hidden": "hpcql lists every cluster",
+    "metadata.hidden": "hpcql lists every cluster that a viewer may use",
     "batch_connect": "hpcql has no interactive apps",
     "v1": "Open OnDemand, too, reads only v2 when a file has both",
     "job.libdrmaa_path": "hpcql does not use DRMAA",
@@ -101,7 +98,7 @@ def convert(file: Document) -> Conversion:
         return Conversion(None, [f"left out: {cause}, and hpcql converts {', '.join(ADAPTERS)}"])
     table = {"title": file.text("metadata.title"), **ADAPTERS[adapter](file)}
     table["commands"] = table.get("commands", {}) | file.paths("job.bin_overrides")
-    notes = []
+    access, notes = access_table(file)
 
     # job.host is the scheduler's server, where users cannot log in.
     submit_host, login_host = file.text("job.submit_host"), file.text("login.host")
@@ -123,7 +120,8 @@ def convert(file: Document) -> Conversion:
 
     reasons = _REASONS | _ADAPTER_REASONS.get(adapter, {})
     notes += [f"{key} is not carried over: {reasons.get(key, 'hpcql has no such setting')}" for key in file.unread()]
-    return Conversion(_without_blanks(table), notes)
+    # An empty `groups` admits nobody, so it is not a blank.
+    return Conversion(_without_blanks(table) | ({"access": access} if access else {}), notes)
 
 
 def _without_blanks(table: Keys) -> Keys:

@@ -41,8 +41,12 @@ class Document:
         self._read: set[tuple[str, ...]] = set()
 
     @property
+    def is_v1(self) -> bool:
+        return self._version == "v1"
+
+    @property
     def adapter(self) -> str | None:
-        if self._version == "v1":
+        if self.is_v1:
             return "torque" if self.text("job.host") else None
         return self.text("job.adapter")
 
@@ -59,12 +63,18 @@ class Document:
             raise UnreadableError(f'{key} must be a mapping, with lines such as "sbatch: /usr/local/bin/sbatch"')
         return {str(name): path.strip() for name, path in value.items() if path and path.strip()}
 
+    def mappings(self, key: str) -> list[dict[Any, Any]]:
+        value = self._take(key) or []
+        if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+            raise UnreadableError(f'{key} must be a list of mappings, each of which starts with "- "')
+        return value
+
     def unread(self) -> list[str]:
         """The dotted keys that hold something and were not asked for. A wholly unread section is named once."""
         return [".".join(map(_quoted, path)).removeprefix("v2.") for path in self._unread(self._root, ())]
 
     def _take(self, key: str) -> Any:
-        if self._version == "v1":
+        if self.is_v1:
             key = _V1_KEYS.get(key, key)
         path = (self._version, *key.split("."))
         self._read.add(path)

@@ -156,7 +156,7 @@ class _FilterReader:
     """Reads one filter, and stops as soon as it is past a limit."""
 
     def __init__(self, context: Context) -> None:
-        self._fleet = context.fleet
+        self._fleet, self._viewer = context.fleet, context.viewer
         self._parts = self._entries = 0
 
     def read(self, given: Given, path: str, depth: int) -> Filter:
@@ -218,9 +218,7 @@ class _FilterReader:
 
     def _clusters(self, ids: list[str], path: str) -> frozenset[str]:
         clusters = self._set(ids)
-        if clusters.difference(known := self._fleet.info):
-            field = f"{path}.clusters"
-            raise bad_input(field, f"`{field}` names no cluster. The clusters are: {', '.join(known)}.")
+        self._fleet.require_clusters(self._viewer, clusters, f"{path}.clusters")
         return clusters
 
     def _set(self, values: list[T]) -> frozenset[T]:

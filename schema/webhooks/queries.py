@@ -94,6 +94,7 @@ class WebhookQueries:
         return operation, nodes
 
     async def events(self, webhook: Webhook, viewer: Viewer, cursor: str) -> AsyncGenerator[Batch, None]:
+        await self._fleet.look_up(viewer)
         context = Context(self._fleet, viewer, self._limits, webhook.id)
         given = coerce_input_value(orjson.loads(webhook.filter), self._filter_type)
         if not isinstance(given, dict):

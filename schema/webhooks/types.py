@@ -78,7 +78,7 @@ async def create_webhook(context: Context, given: WebhookInput) -> WebhookPayloa
         text = queries.filter_text(given.filter, states, context)
         await queries.selection(given.fields, viewer)
         request = WebhookRequest(given.url, text, tuple(states), given.arrays, given.fields, given.expires_at)
-        return await fleet.webhooks.create(viewer, request, fleet.cursor_now())
+        return await fleet.webhooks.create(viewer, request, fleet.cursor_now(viewer))
 
     stored, problem = await _carry_out(context, "create_webhook", create)
     return WebhookPayload(webhook=stored, secret=stored.webhook.secret if stored else None, problem=problem)

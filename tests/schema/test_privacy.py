@@ -59,6 +59,29 @@ async def test_no_path_shows_more_than_the_viewers_scopes_allow(stage):
         assert not re.search(r'_totalCount": [1-9]', " ".join(answers.values()))
 
 
+async def test_read_accounts_shows_on_every_path_what_read_all_does_but_only_of_its_accounts(stage):
+    scopes = frozenset({Scope.READ_ACCOUNTS, Scope.WRITE})
+    answers = await all_answers(stage, Viewer("v", "carol", scopes, accounts=frozenset({PUBLIC})), IDS)
+    assert [name for name, text in answers.items() if PRIVATE in text or str(PRIVATE_NUMBER) in text] == []
+    showing_jobs = {name for name, text in answers.items() if PUBLIC in text}
+    assert {"job", "node", "lookupJobs", "jobs", "jobHistory", "jobEvents", "cancelJobs"} <= showing_jobs
+
+    other = Viewer("v", "carol", scopes | {Scope.READ_OUTPUT}, accounts=frozenset({"other", f"b:{PUBLIC}"}))
+    answers = await all_answers(stage, other, IDS)
+    assert [name for name, text in answers.items() if PRIVATE in text or PUBLIC in text] == []
+    assert not re.search(r'_totalCount": [1-9]', " ".join(answers.values()))
+
+
+async def test_read_output_adds_output_and_failure_and_nothing_else(stage):
+    # Only jobs that have run, since `jobOutput` would wait for the others.
+    viewer = Viewer("v", "carol", COLLEAGUE.scopes | {Scope.READ_OUTPUT})
+    answers = await all_answers(stage, viewer, ("1", "2_1", "3"))
+    text = " ".join(answers.values())
+    showing = re.findall(rf'_(\w+)": "[^"]*{PRIVATE}', text)
+    assert (set(showing), len(showing)) == ({"text", "failure"}, text.count(PRIVATE))
+    assert str(PRIVATE_NUMBER) not in text
+
+
 @pytest.mark.parametrize("viewer", [OWNER, ADMIN])
 async def test_the_owner_and_an_admin_do_see_it(stage, viewer):
     fields = 'name custom { command } attributes(names: ["SubmitLine"]) { value } output { text }'

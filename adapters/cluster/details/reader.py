@@ -64,6 +64,10 @@ class DetailsReader:
         visibility = self._access.visibility(viewer)
         return visibility.is_admin or visibility.owns(job)
 
+    def sees_failure(self, viewer: Viewer, job: Job) -> bool:
+        visibility = self._access.visibility(viewer)
+        return visibility.is_admin or visibility.owns(job) or (visibility.reads_output and visibility.sees(job))
+
     # ------------------------------------------------------------ why it waits
 
     @_bounded
@@ -175,7 +179,7 @@ class DetailsReader:
     @_bounded
     async def failure(self, viewer: Viewer, job: Job) -> str | None:
         """For a job that did not succeed."""
-        if not self.sees_private(viewer, job):
+        if not self.sees_failure(viewer, job):
             return None
         clues = (await self._shared_reads(await self._session(viewer)).clues.get(job)).value or FailureClues()
         fault = None

@@ -161,6 +161,8 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     viewer: str
     user: str | None = None
+    portal: str | None = None
+    """The identity of the portal that acted for the viewer, for the audit."""
     key: str
     fingerprint: str
     cluster: str

@@ -18,6 +18,17 @@ class Visibility:
     sees_others: bool
     is_admin: bool
     writes: bool
+    accounts: frozenset[str] = frozenset()
+    """For a viewer who does not see all others' jobs: the accounts of those that they do see."""
+    reads_output: bool = False
+    """Of every job that they see."""
+
+    @property
+    def sees_only_own(self) -> bool:
+        return not (self.sees_others or self.is_admin or self.accounts)
+
+    def sees(self, job: Job) -> bool:
+        return self.sees_others or self.is_admin or self.owns(job) or job.account in self.accounts
 
     def owns(self, job: Job) -> bool:
         return self.user is not None and job.owner == self.user
@@ -26,7 +37,7 @@ class Visibility:
         """The job as this viewer sees it, or None. Every row passes here before it leaves the cluster layer."""
         if job is None or self.is_admin or (job.owner == self.user and self.user is not None):
             return job
-        return public(job) if self.sees_others else None
+        return public(job) if self.sees_others or job.account in self.accounts else None
 
 
 def public(job: Job) -> Job:

@@ -110,10 +110,14 @@ class JobList:
         """The rows that match. The filter and the order are applied only to what this viewer may see of each row."""
         user, is_plain = visibility.user, wanted.is_plain and order.is_plain
         wanted = wanted if is_plain else wanted.for_user(user)
-        if wanted.mine or not visibility.sees_others:
+        if wanted.mine or visibility.sees_only_own:
             return [await self._select(wanted.owned_by(user), order)]
         if visibility.is_admin:
             return [await self._select(wanted, order)]
+        if accounts := visibility.accounts:
+            charged = accounts if wanted.accounts is None else accounts & wanted.accounts
+            others = replace(wanted, not_owner=user, accounts=charged)
+            return [await self._select(wanted.owned_by(user), order), await self._select(others, order, as_public=True)]
         if is_plain or all(field.shown is Shown.ALWAYS for field in (*wanted.fields, *order.fields)):
             # Any selection finds out whether there are private names. A costly one begins with this one.
             whole = await self._select(*_plain_part(wanted, order))

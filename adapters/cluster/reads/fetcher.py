@@ -306,7 +306,7 @@ class JobFetcher:
 
 def is_hidden(rows: Sequence[Job], visibility: Visibility | None) -> bool:
     """Whether these rows of one job number are of a job that the viewer may not see."""
-    return visibility is not None and not visibility.sees_others and bool(rows) and not visibility.owns(rows[0])
+    return visibility is not None and bool(rows) and not visibility.sees(rows[0])
 
 
 def _may_be_stored(known: JobRows | None, is_listed: bool) -> bool:

@@ -1,6 +1,6 @@
 """Answers `jobEvents`: chooses between live events alone and those that can be resumed."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from adapters.cluster.archive.queries.scope import Subject, View
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.lists.snapshot import ArrayMode
+from adapters.cluster.routing import Clusters
 from adapters.cluster.subscriptions.event_cursor import ROUNDING_SECONDS, EventCursor, Mark
 from adapters.cluster.subscriptions.job_events import (
     BATCH_EVENTS,
@@ -35,14 +36,14 @@ Purged = Callable[[Viewer, Cluster, Sequence[str], list[Job | Problem | None]], 
 
 
 class Events:
-    def __init__(self, clusters: Mapping[str, Cluster], with_purged: Purged, clock: Clock) -> None:
+    def __init__(self, clusters: Clusters, with_purged: Purged, clock: Clock) -> None:
         self._clusters = clusters
         self._with_purged = with_purged
         self._clock = clock
 
-    def cursor_now(self) -> str:
+    def cursor_now(self, viewer: Viewer) -> str:
         """A cursor from which every later end is told. It asks no cluster."""
-        clocks = {name: cluster.sessions.known_clock() for name, cluster in self._clusters.items()}
+        clocks = {name: cluster.sessions.known_clock() for name, cluster in self._clusters.seen_by(viewer).items()}
         marks = {name: Mark.at(clock.now() - ROUNDING_SECONDS, clock) for name, clock in clocks.items() if clock}
         return EventCursor(int(self._clock.wall()), marks).encode()
 
@@ -61,7 +62,7 @@ class Events:
         self, live: AsyncGenerator[Batch, None], request: Request, after: str | None, current: bool
     ) -> AsyncGenerator[Batch, None]:
         """Named jobs are looked up however long ago they ended, so they need no sweep, and the cursor stands still."""
-        cursor, is_synced = after or self.cursor_now(), False
+        cursor, is_synced = after or self.cursor_now(request.viewer), False
 
         def told(events: Iterable[Event]) -> Batch:
             kept = (each for each in events if current or each.kind is not EventKind.CURRENT)

@@ -131,7 +131,10 @@ class _Interest:
             earlier = self._matching(was) if is_same or not match or match.is_range else None
             if news := _beyond(match, earlier) if is_same else match:
                 yield kind, news, was
-            if (left := _beyond(earlier, match)) and (seen := self.visibility.redact(now)):
+            if not (left := _beyond(earlier, match)):
+                continue
+            # A job that has moved to an account which the viewer does not see is removed as they last saw it.
+            if seen := self.visibility.redact(now) or (left if left.owner == now.owner else None):
                 seen = structs.replace(seen, array_indices=left.array_indices) if left.is_range else seen
                 yield EventKind.REMOVED, seen, was
 

@@ -54,7 +54,8 @@ class _Part:
 class _Teller:
     """Takes news in the order in which it is told, so that no cursor is ahead of its event."""
 
-    def __init__(self, clusters: Sequence[Cluster], cursor: EventCursor, clock: Clock) -> None:
+    def __init__(self, clusters: Sequence[Cluster], cursor: EventCursor, clock: Clock, *, lacks_clusters: bool) -> None:
+        self._lacks_clusters = lacks_clusters
         self._parts = {cluster.id: _Part() for cluster in clusters}
         self._cursor = EventCursor(cursor.made_at, cursor.marks | {name: cursor.mark(name) for name in self._parts})
         self._text = self._cursor.encode()
@@ -98,7 +99,8 @@ class _Teller:
                 part.sweep_problem, part.has_reported = problem, True
                 part.forget_before(mark)
                 self._move(cluster, mark)
-                if self.has_caught_up:
+                # A cluster that joins later is swept from `made_at`.
+                if self.has_caught_up and not self._lacks_clusters:
                     self._cursor.made_at = int(self._clock.wall())
                     self._text = self._cursor.encode()
                 yield from self._outage(cluster)
@@ -130,7 +132,8 @@ async def with_sweeps(
 ) -> AsyncGenerator[Batch, None]:
     """The live events begin after the first sweeps, so that none pile up behind a long one."""
     cursor = after or EventCursor(int(clock.wall()), {})
-    teller, tasks = _Teller(clusters, cursor, clock), BackgroundTasks(keeps_context=True)
+    teller = _Teller(clusters, cursor, clock, lacks_clusters=request.lacks_clusters)
+    tasks = BackgroundTasks(keeps_context=True)
     waiting: asyncio.Queue[tuple[str, News | Batch | Exception | None]] = asyncio.Queue(1)
 
     async def pass_on(cluster: str, stream: AsyncGenerator[News | Batch, None]) -> None:

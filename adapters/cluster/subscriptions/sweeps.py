@@ -54,6 +54,8 @@ class Request:
     questions: Questions
     longest_seconds: float
     """How far back a cursor is followed."""
+    lacks_clusters: bool = False
+    """A cluster is left out that may yet turn out to be the viewer's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +151,7 @@ class Sweeper:
     async def _sweep_from(self, since: float, session: UserSession, site: Site) -> AsyncGenerator[News, None]:
         request, visibility, filler = self._request, self._visibility, session.filler
         wanted = request.wanted
-        is_own = wanted.mine or not visibility.sees_others or wanted.owners == frozenset([visibility.user or ""])
+        is_own = wanted.mine or visibility.sees_only_own or wanted.owners == frozenset([visibility.user or ""])
         owner, moves = visibility.user if is_own else None, filler.writer.moves
         swept = self._swept if self._swept and self._swept[0] == moves and self._swept[1] <= since else None
         name = ASKER if swept else self._cluster.access.asker(request.viewer)

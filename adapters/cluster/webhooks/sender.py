@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
+from adapters.cluster.admission import Standing
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.internal_errors import internal
 from adapters.cluster.routing import Clusters
@@ -77,10 +78,13 @@ class Sender:
 
     def _redact(self, job: Job) -> Job | None:
         """The job as the webhook's maker may see it now, which may be less than when it was queued."""
-        cluster = self.clusters.get(job.cluster)
-        return cluster.access.visibility(self.viewer).redact(job) if cluster else job
+        if (cluster := self.clusters.get(job.cluster)) is None:
+            return job
+        is_refused = cluster.admission.standing(self.viewer) is Standing.REFUSED
+        return None if is_refused else cluster.access.visibility(self.viewer).redact(job)
 
     async def _send(self, due: list[Delivery]) -> None:
+        await self.clusters.look_up(self.viewer)
         seen = {each.id: self._redact(each.job) for each in due}
         tried = [structs.replace(each, job=job) for each in due if (job := seen[each.id])]
         problems = await asyncio.gather(*map(self._try, tried))
@@ -125,6 +129,9 @@ class Sender:
         if (cluster := delivery.job.cluster) not in self.clusters:
             message = f"The gateway now has no cluster `{cluster}`, so its jobs are not sent. Ask the administrator."
             return Problem(ProblemCode.DELIVERY_FAILED, message)
+        if self.clusters[cluster].admission.standing(self.viewer) is not Standing.ADMITTED:
+            message = "A cluster could not say whether the webhook's maker may still use it, so its jobs wait."
+            return Problem(ProblemCode.CLUSTER_UNREACHABLE, message)
         await self.turns.before_a_try()
         if whole := self.outbox.whole_jobs.pop(delivery.id, None):
             delivery = structs.replace(delivery, job=whole)

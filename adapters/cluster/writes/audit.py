@@ -20,9 +20,17 @@ log = logging.getLogger("hpcql.audit")
 _LONGEST_TEXT = 300
 
 
-def _write(identity: str, user: str | None, action: str, results: list[dict[str, object]], **details: object) -> None:
+def _named(identity: str, user: str | None, portal: str | None) -> dict[str, object]:
+    return {"viewer": identity, "user": user, **({"portal": portal} if portal else {})}
+
+
+def _who(viewer: Viewer) -> dict[str, object]:
+    return _named(viewer.identity, viewer.user, viewer.portal.identity if viewer.portal else None)
+
+
+def _write(who: dict[str, object], action: str, results: list[dict[str, object]], **details: object) -> None:
     tally = ", ".join(f"{count} {result}" for result, count in Counter(each["result"] for each in results).items())
-    fields = {"viewer": identity, "user": user, "action": action, **details, "results": results}
+    fields = {**who, "action": action, **details, "results": results}
     log.info("%s: %s", action, tally or "nothing", extra={"fields": fields})
 
 
@@ -42,7 +50,7 @@ def submitted(
         for cluster, answer in zip(clusters, answers, strict=True)
     ]
     details = {} if repeats is None else {"repeats": repeats[:_LONGEST_TEXT]}
-    _write(viewer.identity, viewer.user, "submit", results, **details)
+    _write(_who(viewer), "submit", results, **details)
 
 
 def found(record: Submission) -> None:
@@ -55,7 +63,7 @@ def found(record: Submission) -> None:
         "result": record.status.value,
         "problem": None,
     }
-    _write(record.viewer, record.user, "confirm", [result])
+    _write(_named(record.viewer, record.user, record.portal), "confirm", [result])
 
 
 def acted(viewer: Viewer, action: Action, outcomes: Sequence[IdResult]) -> None:
@@ -69,9 +77,9 @@ def acted(viewer: Viewer, action: Action, outcomes: Sequence[IdResult]) -> None:
     ]
     details = {"signal": action.signal, "changes": msgspec.to_builtins(action.changes)}
     given = {name: value for name, value in details.items() if value}
-    _write(viewer.identity, viewer.user, action.kind.name.lower(), results, **given)
+    _write(_who(viewer), action.kind.name.lower(), results, **given)
 
 
 def webhook(viewer: Viewer, action: str, result: str, webhook_id: str | None = None, url: str | None = None) -> None:
     """`url` must be without its query, which may hold a secret."""
-    _write(viewer.identity, viewer.user, action, [{"webhook": webhook_id, "url": url, "result": result}])
+    _write(_who(viewer), action, [{"webhook": webhook_id, "url": url, "result": result}])

@@ -27,7 +27,8 @@ async def cancel(cluster: Cluster, native_id: str, record: Submission) -> None:
         return
     action, result = Action(JobAction.CANCEL), actions.IdResult(f"{cluster.id}:{native_id}")
     await actions.act(cluster, viewer, action, [result])
-    audit.acted(replace(viewer, user=record.user), action, [result])
+    portal = Viewer(record.portal, None, frozenset()) if record.portal else None
+    audit.acted(replace(viewer, user=record.user, portal=portal), action, [result])
     if problem := result.problem:
         message = f"{result.job_id} is held, since its dependency can never be met, and could not be cancelled yet."
         raise ProblemError(structs.replace(problem, message=f"{message} {problem.message}"))

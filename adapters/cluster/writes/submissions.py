@@ -16,6 +16,7 @@ from typing import Protocol
 import msgspec
 from msgspec import structs
 
+from adapters.cluster.admission import Standing
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.commands import receipts
 from adapters.cluster.commands.receipts import Report
@@ -256,6 +257,7 @@ class Submissions:
             record = Submission(
                 viewer=viewer.identity,
                 user=viewer.user,
+                portal=viewer.portal.identity if viewer.portal else None,
                 key=request.key,
                 fingerprint=order.fingerprint,
                 cluster=cluster.id,
@@ -281,7 +283,8 @@ class Submissions:
 
     async def _answer(self, viewer: Viewer, state: State, *, replayed: bool) -> SubmitResult:
         record, job = state.record, None
-        if record.native_id and (cluster := self._clusters.get(record.cluster)):
+        cluster = self._clusters.get(record.cluster)
+        if record.native_id and cluster and cluster.admission.standing(viewer) is Standing.ADMITTED:
             job = await placeholder.submitted_job(cluster, viewer, record.native_id, record.origin, ask=replayed)
         problem = record.problem
         if record.status is SubmitStatus.UNCONFIRMED:

@@ -122,6 +122,7 @@ class Exchange:
             fields = {
                 "request_id": self.id,
                 "viewer": self.viewer.identity if self.viewer else None,
+                "portal": self.viewer.portal.identity if self.viewer and self.viewer.portal else None,
                 "client": self._client,
                 "transport": self.transport,
                 "operation": kind,

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from gateway.auth.portal import with_named_users
 from gateway.common.refusals import Refusal, forbidden, malformed
 from gateway.web.backend import Backend
 from gateway.web.endpoint.exchange import Exchange, client_host, error_entries
@@ -31,7 +32,9 @@ async def answer_websocket(backend: Backend, scope: Scope, receive: Receive, sen
     await handshake.accept(PROTOCOL)
     socket = Socket(scope, receive, send, backend.settings.limits)
     try:
-        if authorization := _authorization(await _init_payload(backend, socket)):
+        payload = await _init_payload(backend, socket)
+        scope = {**scope, "headers": with_named_users(scope["headers"], _given(payload, "user", "hpcql-user"))}
+        if authorization := next((each for each in _given(payload, "authorization") if isinstance(each, str)), ""):
             # A browser can set no header on a WebSocket. This lets a host find its own tokens in the usual place.
             others = [header for header in scope["headers"] if header[0] != b"authorization"]
             scope = {**scope, "headers": [*others, (b"authorization", authorization.encode())]}
@@ -88,10 +91,7 @@ async def _init_payload(backend: Backend, socket: Socket) -> dict[str, Any]:
     return message.get("payload") or {}
 
 
-def _authorization(payload: dict[str, Any]) -> str:
-    """Clients spell the key in either case, and some put it under `headers`."""
-    for table in (payload, payload.get("headers")):
-        for key, value in table.items() if isinstance(table, dict) else ():
-            if key.lower() == "authorization" and isinstance(value, str):
-                return value
-    return ""
+def _given(payload: dict[str, Any], *keys: str) -> list[object]:
+    """Clients spell a key in either case, and some put it under `headers`."""
+    tables = (table for table in (payload, payload.get("headers")) if isinstance(table, dict))
+    return [value for table in tables for key, value in table.items() if key.lower() in keys]

@@ -32,5 +32,5 @@ async def test_a_viewer_with_a_system_users_name_is_offered_no_action(tmp_path, 
     ],
 )
 def test_a_system_users_name_counts_only_where_the_action_would_check_it(act_as, viewer, owner, expected):
-    policy = AccessPolicy("a", ClusterSettings(act_as=act_as), SimpleNamespace(login_user="root", run=None))
+    policy = AccessPolicy("a", ClusterSettings(act_as=act_as), SimpleNamespace(login_user="root", run=None), None)
     assert policy.may_act(viewer, job(1, owner=owner)) is expected

@@ -102,6 +102,17 @@ def test_a_persons_token_is_their_own_unless_they_ask_for_no_user(monkeypatch):
         assert (refused.exit_code, refused.stdout) == (2, "")
 
 
+def test_a_portals_token_stands_for_nobody_and_a_pis_has_its_accounts(monkeypatch):
+    ada = ("ada", 1200, "/bin/bash")
+    assert user_of(new_token_as(monkeypatch, ada, "--scope", "act_for,read,write")) is None
+    made = new_token_as(monkeypatch, ada, "--account", "physics, owens:bio", "--account", "x y")
+    (block,) = tomllib.loads(made.stdout)["auth"]["tokens"]
+    assert (block["scopes"], block["accounts"]) == (["read", "write", "read_accounts"], ["physics", "owens:bio", "x y"])
+    for arguments in (("-s", "read_accounts"), ("-s", "read", "--account", "x"), ("--account", ""), ("-s", "act_for")):
+        refused = new_token_as(monkeypatch, ada, *arguments)
+        assert (refused.exit_code, refused.stdout) == (2, "")
+
+
 def test_an_unknown_scope_makes_no_token():
     done = invoke("token", "new", "--scope", "root")
     assert (done.exit_code, done.stdout) == (2, "")

@@ -43,6 +43,7 @@ def test_each_adapter_is_converted(convert):
             "slurm": {"cluster": "maple"},
             "commands": {"sbatch": "/usr/local/bin/site-sbatch"},
             "ssh": {"host": "submit.maple.example.org"},
+            "access": {"groups": ["staff"]},
         },
         "birch": {
             "scheduler": "gridengine",
@@ -89,7 +90,6 @@ def test_each_key_that_is_left_behind_is_named(convert):
         "login.host",
         "job.strict_host_checking",
         "job.copy_environment",
-        "acls",
         "batch_connect",
     }
     assert left_behind(notes, "birch.yml") == {"job.cluster", "job.libdrmaa_path"}
@@ -104,7 +104,7 @@ def test_each_key_that_is_left_behind_is_named(convert):
         "job.additional_attributes",
     }
     assert "Clients pass them in nativeArguments" in notes
-    assert "whoever has a token can use it" in notes
+    assert "maple.yml: access is judged by a user's groups on the cluster" in notes
 
 
 @pytest.mark.parametrize(("before", "after"), [("", "/opt/torque 6/lib64"), ("/x", "/opt/torque 6/lib64:/x")])
@@ -116,7 +116,12 @@ def test_torques_libraries_go_in_front_of_the_library_path(convert, before, afte
 
 def test_the_first_format_is_read_as_torque(convert, tmp_path):
     servers = {"login": {"data": {"host": "elm"}}, "resource_mgr": {"data": {"host": "elm-server", "bin": "/t/bin"}}}
-    old = {"title": "Elm", "validators": {"cluster": ["staff"]}, "cluster": {"data": {"servers": servers}}}
+    lists = [{"data": {"groups": ["staff"], "allow": True}}, {"data": {"groups": ["guests"], "allow": False}}]
+    old = {
+        "title": "Elm",
+        "validators": {"cluster": lists, "rsv_query": ["x"]},
+        "cluster": {"data": {"servers": servers}},
+    }
     (tmp_path / "elm.yml").write_text(yaml.dump({"v1": old}))
     clusters, notes = convert(tmp_path)
     assert clusters["elm"] == {
@@ -125,8 +130,42 @@ def test_the_first_format_is_read_as_torque(convert, tmp_path):
         "bin_dir": "/t/bin",
         "env": {"PBS_DEFAULT": "elm-server"},
         "ssh": {"host": "elm"},
+        "access": {"groups": ["staff"], "blocked_groups": ["guests"]},
     }
-    assert left_behind(notes, "elm.yml") == {"v1.validators"}
+    assert left_behind(notes, "elm.yml") == {"v1.validators.rsv_query"}
+
+
+def acl(*groups, **more):
+    return {"adapter": "group", "groups": list(groups), **more}
+
+
+@pytest.mark.parametrize(
+    ("acls", "job_acls", "access", "is_partial"),
+    [
+        ([acl("a", "b", type="whitelist")], [], {"groups": ["a", "b"]}, False),
+        ([acl("a", type="blacklist")], [acl("b", "a", type="blocklist")], {"blocked_groups": ["a", "b"]}, False),
+        ([acl("a", "b"), acl("c", type="blocklist")], [acl("b")], {"groups": ["b"], "blocked_groups": ["c"]}, False),
+        ([acl("a", "b"), acl("b", "c")], [], {"groups": ["b"]}, True),
+        ([acl("a")], [acl("b")], {"groups": []}, True),
+        ([acl()], [], {"groups": []}, False),
+        ([acl(type="blocklist")], [], None, False),
+    ],
+)
+def test_access_lists_admit_no_more_users_than_they_did(convert, tmp_path, acls, job_acls, access, is_partial):
+    (tmp_path / "ash.yml").write_text(yaml.dump({"v2": {"acls": acls, "job": {"adapter": "slurm", "acls": job_acls}}}))
+    clusters, notes = convert(tmp_path)
+    assert (clusters["ash"].get("access"), "carried over in part" in notes) == (access, is_partial)
+
+
+@pytest.mark.parametrize(
+    "acls",
+    [[acl("a", adapter="ldap")], [acl("a", type="greylist")], [{"adapter": "group"}], ["a"], acl("a"), [acl("-a")]],
+)
+def test_a_cluster_whose_access_list_is_not_understood_is_left_out(tmp_path, capsys, acls):
+    (tmp_path / "ash.yml").write_text(yaml.dump({"v2": {"acls": acls, "job": {"adapter": "slurm"}}}))
+    with pytest.raises(StartupError, match="no cluster was converted"):
+        import_ood(tmp_path)
+    assert "ash.yml: could not be converted" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

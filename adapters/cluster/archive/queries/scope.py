@@ -54,10 +54,17 @@ class Scope:
         """The condition that every statement must have."""
 
     def _is_limited_to_own(self, visibility: Visibility) -> bool:
-        return self.subject.mine or not (visibility.sees_others or visibility.is_admin)
+        return self.subject.mine or visibility.sees_only_own
 
     def _is_own(self, visibility: Visibility) -> str:
         return "FALSE" if visibility.user is None else self.parameters.compare("owner", "=", visibility.user)
+
+    def _is_seen(self, visibility: Visibility) -> str:
+        if self._is_limited_to_own(visibility):
+            return self._is_own(visibility)
+        if visibility.sees_others or visibility.is_admin:
+            return "TRUE"
+        return any_of(self._is_own(visibility), self.parameters.among("account", SqlType.TEXT, visibility.accounts))
 
     def _visible_rows(self) -> str:
         compare, subject = self.parameters.compare, self.subject
@@ -68,7 +75,7 @@ class Scope:
             all_of(
                 self.parameters.among("cluster", SqlType.TEXT, clusters),
                 compare("reader", "=", reader),
-                self._is_own(visibility) if self._is_limited_to_own(visibility) else "TRUE",
+                self._is_seen(visibility),
             )
             for (reader, visibility), clusters in alike.items()
         )

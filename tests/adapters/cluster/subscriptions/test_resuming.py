@@ -206,7 +206,7 @@ async def test_no_end_is_missed_whichever_clock_is_wrong_or_set(tmp_path, ahead,
     scenes, clock = {"a": Scene()}, FakeClock()
     scenes["a"].clock_ahead = ahead
     async with staged(tmp_path, scenes=scenes, clock=clock) as stage:
-        cursors = await first_cursor(stage), stage.fleet.cursor_now()
+        cursors = await first_cursor(stage), stage.fleet.cursor_now(OWNER)
         old = ended(stage, 1, ago=1800)
     clock.step_wall({"wall forward": 900, "wall back": -900}.get(change, 0))
     scenes["a"].clock_ahead -= 900 * (change == "cluster back")
@@ -232,7 +232,7 @@ async def test_a_cluster_that_was_added_begins_at_the_cursor(tmp_path):
 async def test_a_cluster_with_no_accounting_says_that_ends_may_be_missing(tmp_path, follows):
     async with staged(tmp_path, scenes={"a": Scene()}, follow_history=follows) as stage:
         stage.scene.site = Site("1", frozenset({Capability.SUBMIT}))
-        cursor = stage.fleet.cursor_now()
+        cursor = stage.fleet.cursor_now(OWNER)
         stage.clock.advance(HOUR)
         stage.scene.queue = [job(1)]
         assert await caught_up(stage, cursor) == ["SOURCE UNSUPPORTED", "CURRENT a:1 QUEUED"]

@@ -138,11 +138,24 @@ def entries(random, cluster, count):
 
 
 def subject(random):
-    user, kind = _maybe(random, USERS), random.choice(["admin", "colleague", "colleague", "login", "stranger"])
+    user, kind = (
+        _maybe(random, USERS),
+        random.choice(["admin", "colleague", "colleague", "login", "stranger", "pi", "pi"]),
+    )
     views = {
         cluster: View(
             random.choice(READERS),
-            Visibility(random.choice(USERS) if kind == "login" else user, kind != "stranger", kind == "admin", False),
+            Visibility(
+                random.choice(USERS) if kind == "login" else user,
+                sees_others=kind not in ("stranger", "pi"),
+                is_admin=kind == "admin",
+                writes=False,
+                accounts=frozenset(
+                    random.sample(TEXTS[:5], 3) + random.sample(TEXTS[5:] + ODD_TEXTS, random.choice([0, 9]))
+                )
+                if kind == "pi"
+                else frozenset(),
+            ),
         )
         for cluster in random.sample(list(CLUSTERS), random.choice([1, 2, 3, 3]))
     }
