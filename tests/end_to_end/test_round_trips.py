@@ -67,7 +67,7 @@ async def test_each_read_takes_one_round_trip_an_action_two_and_a_submit_at_most
             # The first of each also learns the site's version, its clock and the user's home folder.
             await submit("true")
             async with asyncio.timeout(PATIENCE_SECONDS):
-                while await look_up() != "HELD":
+                while await look_up() != "HELD":  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
             with counted() as trips:
                 assert await look_up() == "HELD"
