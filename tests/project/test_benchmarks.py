@@ -39,7 +39,8 @@ def test_stock_strawberry_gives_the_pages_that_the_gateway_is_asked_for():
     pick = Random(0)
     rows = (
         f"{number}|{pick.choice(jobs.PROJECTS[:2])}-{number}|{pick.choice(jobs.OWNERS)}|PENDING|"
-        f"{pick.choice(jobs.QUEUES)}|{pick.choice(jobs.ACCOUNTS)}|{pick.randint(1, 8)}|5:00|{pick.randint(1, 9)}|normal|1"
+        f"{pick.choice(jobs.QUEUES)}|{pick.choice(jobs.ACCOUNTS)}|"
+        f"{pick.randint(1, 8)}|5:00|{pick.randint(1, 9)}|normal|1"
         for number in range(1, 401)
     )
     listed = rivals.jobs_of_squeue("\n".join(rows).encode())
