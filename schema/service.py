@@ -43,10 +43,15 @@ KEPT_RESULT_BYTES = 4 << 20
 
 class Service:
     def __init__(
-        self, fleet: Fleet, limits: QueryLimits, on_fallback: Callable[[str], None] = lambda _cause: None
+        self,
+        fleet: Fleet,
+        limits: QueryLimits,
+        on_fallback: Callable[[str], None] = lambda _cause: None,
+        *,
+        is_subgraph: bool = False,
     ) -> None:
         """`on_fallback` is called with the cause whenever a plan fails and the executor takes over."""
-        self.schema = build_schema(fleet.custom_settings)
+        self.schema = build_schema(fleet.custom_settings, is_subgraph=is_subgraph)
         unwrap_resolvers(self.schema)
         graphql.assert_valid_schema(self.schema)
         self._fleet = fleet

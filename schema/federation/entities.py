@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import strawberry
 
-from adapters.model.problem import Problem, bad_input, over_limit
+from adapters.model.job import Job
+from adapters.model.problem import Problem, ProblemCode, bad_input, over_limit
 from adapters.model.viewer import Scope
-from schema.context import Info
+from schema.context import Context, Info
 from schema.execution.executor import ERROR_VALUES
 from schema.federation.sdl import ENTITIES
 from schema.limits import MAX_IDS
@@ -32,7 +33,7 @@ async def find_entities(info: Info, representations: Sequence[object]) -> list[o
             case {"__typename": str(name), "id": str(its_id)} if name in ids:
                 ids[name][at] = strawberry.ID(its_id)
     if wanted := ids["Job"]:
-        for at, answer in zip(wanted, await find_jobs(context, [*wanted.values()], None, FIELD), strict=True):
+        for at, answer in zip(wanted, await _jobs(context, [*wanted.values()]), strict=True):
             found[at] = answer
     if wanted := ids["Cluster"]:
         context.budget.spend_rows(len(wanted))
@@ -46,3 +47,21 @@ async def find_entities(info: Info, representations: Sequence[object]) -> list[o
     context.budget.spend(ERROR_VALUES * len(problems))
     context.problems += problems
     return [None if isinstance(each, Problem) else each for each in found]
+
+
+async def _jobs(context: Context, ids: list[strawberry.ID]) -> list[Job | Problem | None]:
+    found: list[Job | Problem | None] = await find_jobs(context, ids, None, FIELD)
+    # Another subgraph may well hold the id of a job whose cluster is hidden or gone. That is not bad input.
+    refused = {
+        at: ids[at].strip().partition(":")[0]
+        for at, each in enumerate(found)
+        if isinstance(each, Problem) and each.code is ProblemCode.BAD_INPUT and ":" in ids[at]
+    }
+    seen = {each.id for each in await context.fleet.detected(context.viewer, {*refused.values()})}
+    for at, cluster_id in refused.items():
+        if cluster_id not in seen:
+            found[at] = None
+    # As one page, they cost one call of a site's function.
+    page = [each for each in found if isinstance(each, Job)]
+    context.pages[id(page)] = page
+    return found
