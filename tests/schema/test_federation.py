@@ -60,7 +60,7 @@ def test_only_a_subgraph_has_federations_names():
 
 async def test_the_sdl_is_the_sites_schema_with_directives_on_its_types(stage):
     sdl = (await stage.ask("{ _service { sdl } }", Viewer("composer", None, frozenset())))["sdl"]
-    custom = stage.fleet.custom_settings()
+    custom = stage.fleet.custom_settings
     assert print_schema(build_ast_schema(parse(sdl), assume_valid_sdl=True)) + "\n" == print_sdl(custom)
     types = [each for each in parse(sdl).definitions if each.kind == "object_type_definition"]
     marks = {each.name.value: [mark.name.value for mark in each.directives or ()] for each in types}
