@@ -143,8 +143,8 @@ publish(
     SYNCED="Every cluster has given its present jobs, or has failed to.",
     CHANGED="A job is new, has changed, or has finished.",
     REMOVED="A job no longer matches the filter. Its last event unless it matches again.",
-    MISSING="No such job, for one of `ids`.",
-    SOURCE="A cluster has failed or is back. The stream goes on.",
+    MISSING="No such job: one of `ids`, or one that its cluster no longer knows since its settings were changed.",
+    SOURCE="A cluster has failed or is back, or has been removed (NOT_FOUND) or added. The stream goes on.",
 )
 publish(
     Capability,

@@ -259,4 +259,4 @@ class Query:
 
     @resolved("The viewer's own webhooks, oldest first. With ADMIN, everyone's.", returns=list[Webhook] | None)
     async def webhooks(self, info: Info) -> Any:
-        return info.context.counted(await info.context.fleet.webhooks.of(info.context.viewer))
+        return info.context.counted(await info.context.fleet.webhooks_of(info.context.viewer))

@@ -65,6 +65,13 @@ class Service:
         self._documents = Documents(self.schema, limits, self._threads, on_evict=self._checked.clear)
         self.webhook_queries = WebhookQueries(self.schema, fleet, limits, self.prepare, self._render_alone)
 
+    def set_limits(self, limits: QueryLimits) -> None:
+        self._limits = limits
+        self.webhook_queries.set_limits(limits)
+        # The cached documents were checked against the old limits.
+        self._documents = Documents(self.schema, limits, self._threads, on_evict=self._checked.clear)
+        self._checked.clear()
+
     async def prepare(self, query: str, operation_name: str | None, viewer: Viewer) -> Operation:
         return await self._documents.prepare(query, operation_name, viewer)
 

@@ -13,10 +13,12 @@ from pydantic_core import to_jsonable_python
 
 from gateway.settings import Settings
 from gateway.settings.outline import Section, sections, table_in
+from gateway.settings.reloading import on_reload
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 MARK = "<!-- The rest is made from the models by scripts/settings_reference.py. -->\n"
 
+COLUMNS = ("Key", "Value", "Default", "Reloads", "Meaning")
 NAMES = {str: "text", int: "whole number", float: "number", bool: "true or false", Path: "path", re.Pattern: "pattern"}
 
 
@@ -44,17 +46,21 @@ def default(field: FieldInfo) -> str:
     return "" if value in (None, {}, []) else f"`{json.dumps(value, separators=(', ', ' = '))}`"
 
 
+def reloads(section: Section, key: str) -> str:
+    return on_reload((*section.path, key)).value
+
+
 def row(*cells: str) -> str:
     return f"| {' | '.join(' '.join(cell.split()) for cell in (each.replace('|', '&#124;') for each in cells))} |\n"
 
 
 def describe(section: Section) -> str:
     rows = [
-        row(f"`{key}`", kind(field.annotation), default(field), field.description or "")
+        row(f"`{key}`", kind(field.annotation), default(field), reloads(section, key), field.description or "")
         for key, field in section.keys.items()
         if not table_in(field.annotation)
     ]
-    table = "".join(["\n", row("Key", "Value", "Default", "Meaning"), row(*["---"] * 4), *rows]) if rows else ""
+    table = "".join(["\n", row(*COLUMNS), row(*["---"] * len(COLUMNS)), *rows]) if rows else ""
     return f"\n### `{section.heading}`\n\n{' '.join(section.description.split())}\n{table}"
 
 

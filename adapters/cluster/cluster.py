@@ -69,6 +69,11 @@ class Cluster:
             capabilities.add(Capability.RESUBMIT)
         return replace(site, capabilities=frozenset(capabilities))
 
+    def update(self, settings: CommonClusterSettings) -> None:
+        """Takes settings that differ at most in KEYS_CHANGED_IN_PLACE."""
+        self.settings = settings
+        self.access.update(settings)
+
     async def tidy(self) -> None:
         self.runners.tidy()
         self.outputs.tidy()

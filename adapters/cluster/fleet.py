@@ -3,10 +3,8 @@
 A Fleet finds the clusters that a request names, asks their parts, and joins the answers.
 """
 
-import asyncio
 import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from adapters.cluster import archiving
@@ -27,6 +25,7 @@ from adapters.cluster.files.download import Download
 from adapters.cluster.files.paths import shown as shown_path
 from adapters.cluster.files.reader import Files
 from adapters.cluster.filling.ahead import FillProgress
+from adapters.cluster.fleet_methods import FileMethods, WebhookMethods
 from adapters.cluster.history import History
 from adapters.cluster.internal_errors import internal
 from adapters.cluster.jobs.arrays import has_every_task, task_count, task_counts
@@ -50,21 +49,20 @@ from adapters.cluster.lists.periods import Period, Periods, zone_named
 from adapters.cluster.lists.selection import Selection, problem_of
 from adapters.cluster.lists.snapshot import ArrayMode
 from adapters.cluster.lists.totals import SUMMED, GroupField, Measure, Sums, TotalsKey, TotalsRequest, rounded
+from adapters.cluster.members import ClusterInfo, ClusterPlan, Members
 from adapters.cluster.mutations import Mutator, SubmitInput
 from adapters.cluster.present import Present
 from adapters.cluster.reads.capacity import Capacity, gpu_capacity
 from adapters.cluster.reads.inventory import Inventory
-from adapters.cluster.routing import Clusters
 from adapters.cluster.sessions import ClusterStatus, Statistics, UserSession
 from adapters.cluster.settings import CommonClusterSettings, CustomFieldSettings
 from adapters.cluster.store import Store
 from adapters.cluster.store.webhooks import Delivery, StoredWebhook, Webhook
 from adapters.cluster.subscriptions.events import Events
-from adapters.cluster.subscriptions.guard import Guard
 from adapters.cluster.subscriptions.job_events import Batch, Check, EventKind
 from adapters.cluster.subscriptions.job_output import follow_output
 from adapters.cluster.subscriptions.sweeps import Request
-from adapters.cluster.upkeep import announce, keep_up
+from adapters.cluster.upkeep import keep_up
 from adapters.cluster.webhooks.settings import WebhookSettings
 from adapters.cluster.webhooks.webhooks import WebhookRequest, Webhooks
 from adapters.cluster.writes import validation
@@ -79,7 +77,7 @@ from adapters.model.spec import JobAction
 from adapters.model.viewer import Scope, Viewer
 from adapters.schedulers.protocol import Capability, Site
 
-__all__ = ["ClusterInfo", "CustomFieldSettings", "Download", "FillProgress", "Fleet", "shown_path"]
+__all__ = ["ClusterInfo", "ClusterPlan", "CustomFieldSettings", "Download", "FillProgress", "Fleet", "shown_path"]
 __all__ += ["BY_ID", "ArrayMode", "Condition", "Filter", "GroupField", "Order", "OrderField"]  # What to list
 __all__ += ["DECLARED", "NATIVE", "NO_ENUM_VALUES", "SUMMED", "UNIFORM", "Field", "value_type_of"]  # Fields
 __all__ += ["Measure", "Period", "Periods", "Sums", "TotalsKey", "TotalsRequest", "rounded", "zone_named"]  # Totals
@@ -93,19 +91,8 @@ __all__ += ["Allowance", "BackgroundTasks", "Threads", "counted_work", "current_
 
 T = TypeVar("T")
 
-DETECTION_WAIT_SECONDS = 3
 
-
-@dataclass(frozen=True, slots=True)
-class ClusterInfo:
-    """What the settings say of a cluster."""
-
-    id: str
-    title: str
-    labels: Mapping[str, str]
-
-
-class Fleet:
+class Fleet(FileMethods, WebhookMethods):
     def __init__(
         self,
         clusters: Mapping[str, CommonClusterSettings],
@@ -120,17 +107,18 @@ class Fleet:
         """Without an `archive` it has a temporary one. It closes either, as it does the store."""
         self.clock = clock or Clock()
         self.archive = archive or Archive(clock=self.clock)
-        self.info = {name: ClusterInfo(name, each.title or name, each.labels) for name, each in clusters.items()}
         self.custom_settings = fields
         self.custom_fields = {
             name: CustomField(name, each, self.clock) for name, each in fields.items() if not each.function
         }
         """Those that are read from an attribute, and so can be filtered and sorted by."""
         self.site_functions = {name: SiteFunction(name, each) for name, each in fields.items() if each.function}
-        # The next three are public only for tests and for `hpcql check`, which tries a cluster's parts one by one.
-        self.clusters = Clusters(
-            (name, Cluster(name, clusters[name], store, self.clock, observer, self.archive)) for name in clusters
+        self._members = Members(
+            clusters, lambda name, each: Cluster(name, each, store, self.clock, observer, self.archive)
         )
+        self.info = self._members.info
+        # The parts that follow are public only for tests and for `hpcql check`, which tries them one by one.
+        self.clusters = self._members.clusters
         self.submissions = Submissions(self.clusters, store, self.clock)
         self.mutations = BackgroundTasks(keeps_context=True)
         """Mutations under way, which run to their end whether or not their client waits."""
@@ -144,18 +132,30 @@ class Fleet:
         self._upkeep = BackgroundTasks()
 
     async def start(self) -> None:
-        for cluster in self.clusters.values():
-            self._upkeep.start(announce(cluster))
-            if cluster.settings.follow_history:
-                self._upkeep.start(archiving.follow(cluster))
+        self._members.start()
         self._upkeep.start(keep_up(self.clusters.values(), self.submissions, self._store))
         self._upkeep.start(self.archive.keep_up())
 
+    def plan_reload(self, clusters: Mapping[str, CommonClusterSettings]) -> ClusterPlan:
+        """Changes nothing. It reads files and may wait for `ssh -G`, so it is for a thread. Raises ValueError."""
+        return self._members.plan(clusters)
+
+    async def next_reload(self) -> None:
+        await self.clusters.changes.next()
+
+    def reload(self, plan: ClusterPlan) -> None:
+        async def mutations_ended() -> None:
+            await self.mutations.finish_present()
+            await self.submissions.finish_present()
+
+        self._members.apply(plan, mutations_ended)
+
     async def close(self) -> None:
         await self._upkeep.cancel()
+        await self._members.stop()
         await self.submissions.finish()
         await self.mutations.finish()
-        await asyncio.gather(*(cluster.close() for cluster in self.clusters.values()))
+        await self._members.close()
         await self.archive.close()
         await self._store.close()
 
@@ -169,6 +169,10 @@ class Fleet:
         """Set if a cluster is hidden from the viewer only because it could not be asked about them."""
         return self.clusters.seen_by(viewer).doubt
 
+    async def sees_every_cluster(self, viewer: Viewer) -> bool:
+        await self.look_up(viewer)
+        return len(self.clusters.seen_by(viewer)) == len(self.clusters)
+
     def require_clusters(self, viewer: Viewer, ids: Iterable[str], field: str) -> None:
         seen = self.clusters.seen_by(viewer)
         for each in ids:
@@ -178,10 +182,7 @@ class Fleet:
         """Those of the clusters that the viewer sees, after a moment's wait for any whose scheduler is not known."""
         seen = self.clusters.seen_by(viewer)
         known = [each for each in (seen if ids is None else ids) if each in seen]
-        if undetected := [self.clusters[each] for each in known if self.clusters[each].kind is None]:
-            detections = [self._upkeep.start(cluster.sessions.of_user()) for cluster in undetected]
-            await asyncio.wait(detections, timeout=DETECTION_WAIT_SECONDS)
-        return [self.info[each] for each in known]
+        return await self._members.detected(known)
 
     def scheduler_kind(self, cluster_id: str) -> str | None:
         return self.clusters[cluster_id].kind
@@ -339,7 +340,8 @@ class Fleet:
         """Events have cursors only with `after` or `resumable`. A batch may then be empty, to bring a newer one."""
         seen = self.clusters.seen_by(viewer)
         clusters = seen.chosen(wanted.clusters)
-        doubt = seen.doubt if ids is None and wanted.clusters is None else None
+        takes_all = ids is None and wanted.clusters is None
+        doubt = seen.doubt if takes_all else None
         if doubt and not clusters:
             raise ProblemError(doubt)
         followed: dict[Cluster, list[str]] = {}
@@ -348,22 +350,19 @@ class Fleet:
                 followed.setdefault(cluster, []).append(native_id)
         request = Request(viewer, wanted, mode, check, self._questions, longest_seconds, doubt is not None)
         targets = dict.fromkeys(clusters) if ids is None else followed
-        batches = self._events.subscribe(request, targets, after, current=current, resumable=resumable)
-        asked = self.clusters if ids is None and wanted.clusters is None else [each.id for each in targets]
-        restricted = {name: each for name, each in self.clusters.restricted().items() if name in asked}
-        return Guard(restricted, viewer).over(batches) if restricted else batches
-
-    def cursor_now(self, viewer: Viewer) -> str:
-        return self._events.cursor_now(viewer)
+        return self._events.subscribe(
+            request, targets, after, current=current, resumable=resumable, takes_all=takes_all
+        )
 
     def job_output(self, viewer: Viewer, job_id: str, stream: OutputStream, offset: int) -> AsyncGenerator[Chunk, None]:
         cluster, native_id = self.clusters.seen_by(viewer).split(job_id, "id")
-        return follow_output(cluster, viewer, native_id, stream, offset)
+        return follow_output(self.clusters, cluster.id, viewer, native_id, stream, offset)
 
     # ------------------------------------------------------------ mutations
 
     def mutator(self, viewer: Viewer, request_id: str, max_script_bytes: int) -> Mutator:
-        clusters = self.clusters.seen_by(viewer)
+        # A copy, so that a mutation keeps its clusters through a reload.
+        clusters = self.clusters.seen_by(viewer).copy()
         return Mutator(clusters, self.submissions, self.mutations, viewer, request_id, max_script_bytes)
 
     async def submission(self, viewer: Viewer, key: str) -> SubmitResult | None:

@@ -1,11 +1,12 @@
 """Finds the clusters that a request names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import structs
 
 from adapters.cluster.admission import Admission, Standing, look_up
 from adapters.cluster.cluster import Cluster
+from adapters.cluster.concurrency.changes import Changes
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.viewer import Viewer
 
@@ -41,6 +42,11 @@ class Clusters(dict[str, Cluster]):
         seen.doubt = _DOUBT if Standing.UNDECIDED in standings.values() else None
         return seen
 
+    def copy(self) -> "Clusters":
+        same = Clusters(self)
+        same.doubt = self.doubt
+        return same
+
     def _unknown(self, subject: str, field: str) -> Problem:
         """The same for a hidden cluster as for one that does not exist."""
         if self.doubt:
@@ -71,3 +77,28 @@ class Clusters(dict[str, Cluster]):
         if isinstance(cluster := self.of_job(job_id, field), Problem):
             raise ProblemError(cluster)
         return cluster, job_id.partition(":")[2]
+
+
+def gone(cluster_id: str) -> Problem:
+    """The same for a cluster that a reload has removed as for one that it has kept to others."""
+    message = "This cluster is no longer served to this viewer. `clusters` lists those that are."
+    return Problem(ProblemCode.NOT_FOUND, message).on(cluster_id)
+
+
+class AllClusters(Clusters):
+    """The fleet's own, which a reload changes in place. `[]` also finds one that is leaving, for work under way."""
+
+    def __init__(self, clusters: Iterable[tuple[str, Cluster]]) -> None:
+        super().__init__(clusters)
+        self.leaving: dict[str, Cluster] = {}
+        """Removed, and not yet closed."""
+        self.changes = Changes()
+
+    def __missing__(self, cluster_id: str) -> Cluster:
+        return self.leaving.get(cluster_id) or self.still(cluster_id)
+
+    def still(self, cluster_id: str) -> Cluster:
+        """For long work, which must end once its cluster is removed."""
+        if (cluster := self.get(cluster_id)) is None:
+            raise ProblemError(gone(cluster_id))
+        return cluster

@@ -111,6 +111,12 @@ class Sessions:
         self._invalidation_mark: str | None = None
         """How far this replica has read the store's log of invalidations."""
         self._retired_hits = self._retired_misses = 0
+        self._successor: Sessions | None = None
+
+    def succeed(self, earlier: "Sessions") -> None:
+        """Takes the place of a replaced cluster's, whose mutations and fills may still be under way."""
+        earlier._successor = self
+        self._filling.write_lock = earlier._filling.write_lock
 
     def known(self, viewer: Viewer) -> UserSession | None:
         """The viewer's session if it is open. This runs no command."""
@@ -157,10 +163,15 @@ class Sessions:
 
     async def invalidate(self, numbers: Collection[str], *, spare: UserSession | None = None) -> None:
         """After this, no answer about these jobs, on any replica, is older than this moment."""
+        self._invalidate_here(numbers, spare)
+        await self._store.publish_invalidations(self._runners.cluster, numbers)
+
+    def _invalidate_here(self, numbers: Collection[str], spare: UserSession | None) -> None:
         for session in self._by_user.values():
             if session is not spare:
                 session.cache.invalidate(numbers)
-        await self._store.publish_invalidations(self._runners.cluster, numbers)
+        if self._successor:
+            self._successor._invalidate_here(numbers, spare)
 
     async def find(
         self,

@@ -47,6 +47,9 @@ else:
 Seconds = Annotated[float, Field(ge=0, le=86400)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
+KEYS_CHANGED_IN_PLACE = ("title", "labels", "access")
+"""A reload changes these without reconnecting. For any other key, it replaces the cluster."""
+
 
 def _user_name(name: str) -> str:
     if not is_user_name(name):

@@ -1,4 +1,8 @@
+from contextlib import ExitStack, closing
+from functools import partial
+
 from gateway.cli.options import Config, Host, KeyFile, KnownHosts, Logins, Port
+from gateway.server.hangups import Hangups
 from gateway.server.signals import exit_on_signals
 from gateway.server.tuning import pause_collector
 
@@ -14,20 +18,24 @@ def serve(
     """Serve real clusters.
 
     They come from --config or from --ssh. With neither, this machine's own scheduler is served.
+    SIGHUP reloads the file of --config.
     """
-    exit_on_signals()
-    pause_collector()
+    with ExitStack() as stack:
+        hangups = stack.enter_context(closing(Hangups())) if config else None
+        exit_on_signals(on_hangup=hangups is None)
+        pause_collector()
 
-    from gateway.auth.startup import take_startup_token
-    from gateway.common.logs import configure_logs
-    from gateway.server.listener import listen
-    from gateway.settings.options import chosen_settings
+        from gateway.auth.startup import take_startup_token
+        from gateway.common.logs import configure_logs
+        from gateway.server.listener import listen
+        from gateway.settings.options import chosen_settings, with_address
 
-    settings = chosen_settings(config, logins or (), key_file, known_hosts)
-    server = settings.server
-    configure_logs(server.log_level, server.log_format)
-    token = take_startup_token(settings.auth)
-    with listen(host or server.host, server.port if port is None else port) as listener:
+        read = partial(chosen_settings, config, logins or (), key_file, known_hosts)
+        settings = with_address(read(), host, port)
+        configure_logs(settings.server.log_level, settings.server.log_format)
+        token = take_startup_token(settings.auth)
+        listener = stack.enter_context(listen(settings.server.host, settings.server.port))
+
         from gateway.server.serving import run_gateway
 
-        run_gateway(settings, listener, token)
+        run_gateway(settings, listener, token, lambda: with_address(read(), host, port), hangups)

@@ -85,7 +85,10 @@ def new(
     words = [each.value for each in scopes]
     block = {"sha256": digest(token), "user": user, "scopes": words, "accounts": accounts, "name": name}
     # The token goes to stderr, so that `>> hpcql.toml` never stores it.
-    typer.echo(f"The token, shown only now:\n\n  {token}\n\nAdd this to the settings file, and restart:", err=True)
+    typer.echo(
+        f"The token, shown only now:\n\n  {token}\n\nAdd this to the settings file, and send the gateway SIGHUP:",
+        err=True,
+    )
     print("\n[[auth.tokens]]")
     for key, value in block.items():
         if value:

@@ -106,6 +106,11 @@ class TextFormatter(logging.Formatter):
         return f"{self.formatTime(record, '%H:%M:%S')} {level} {body}"
 
 
+def set_log_level(level: str) -> None:
+    for name in _OUR_LOGGERS:
+        logging.getLogger(name).setLevel(level.upper())
+
+
 def configure_logs(level: str, style: str) -> None:
     on_terminal = sys.stderr.isatty()
     as_text = style == "text" or (style == "auto" and on_terminal)
@@ -114,8 +119,8 @@ def configure_logs(level: str, style: str) -> None:
     handler.setFormatter(TextFormatter(colour=colour) if as_text else JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    levels = {**dict.fromkeys(_OUR_LOGGERS, level.upper()), "hpcql.audit": "INFO", **_LIBRARY_LEVELS}
-    for name, its_level in levels.items():
+    set_log_level(level)
+    for name, its_level in {"hpcql.audit": "INFO", **_LIBRARY_LEVELS}.items():
         logging.getLogger(name).setLevel(its_level)
     # uvicorn warns of each request that is not HTTP, which anyone can send.
     malformed = LineLimit("Warnings about connections")

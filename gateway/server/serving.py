@@ -14,15 +14,19 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.auth.startup import VARIABLE, StartupToken
 from gateway.common.addresses import is_loopback
+from gateway.common.errors import StartupError
+from gateway.common.logs import set_log_level
 from gateway.server.connections.bounded import with_limits
 from gateway.server.connections.http import HttpConnection
 from gateway.server.connections.websocket import SocketConnection
+from gateway.server.hangups import Hangups
 from gateway.server.listener import BACKLOG, duplicates, endpoint_url
 from gateway.server.tuning import trim_heap_periodically, tune
 from gateway.settings import Settings
 from gateway.web.app import Application
 from gateway.web.endpoint.operations import answer_operation
 from gateway.web.extensions import WEBSOCKET_EXTENSION
+from gateway.web.reloading import Load
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +34,16 @@ log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 75
 
 
-def run_gateway(settings: Settings, listener: socket.socket, token: StartupToken | None) -> None:
-    server = Server(Application(settings, token), lambda: _announce(settings, listener, token), on_built=tune)
+def run_gateway(
+    settings: Settings,
+    listener: socket.socket,
+    token: StartupToken | None,
+    load: Load | None = None,
+    hangups: Hangups | None = None,
+) -> None:
+    """With `hangups`, each SIGHUP reloads what `load` reads."""
+    app = Application(settings, token, load=load)
+    server = Server(app, lambda: _announce(settings, listener, token), on_built=tune, hangups=hangups)
     uvloop.run(server.serve(duplicates(listener)))
 
 
@@ -52,12 +64,21 @@ def _announce(settings: Settings, listener: socket.socket, token: StartupToken |
 class Server(uvicorn.Server):
     """Runs the application's lifespan itself, since uvicorn would turn a StartupError into a traceback."""
 
-    def __init__(self, app: Application, on_ready: Callable[[], None], on_built: Callable[[], None]) -> None:
-        settings = app.settings
+    def __init__(
+        self,
+        app: Application,
+        on_ready: Callable[[], None],
+        on_built: Callable[[], None],
+        hangups: Hangups | None = None,
+    ) -> None:
+        settings, self._hangups = app.settings, hangups
+        self._connections = http, ws = [
+            with_limits(settings.limits, each) for each in (HttpConnection, SocketConnection)
+        ]
         config = uvicorn.Config(
             self._dispatch,
-            http=with_limits(settings.limits, HttpConnection),
-            ws=with_limits(settings.limits, SocketConnection),
+            http=http,
+            ws=ws,
             ws_max_size=settings.limits.max_body_bytes,
             # Each socket would hold a compressor, and each event would be compressed once for each subscriber.
             ws_per_message_deflate=False,
@@ -91,6 +112,21 @@ class Server(uvicorn.Server):
         self._running.callback(asyncio.create_task(trim_heap_periodically()).cancel)
         await super().startup(sockets)
         self._on_ready()
+        if self._hangups:
+            self._running.callback(asyncio.create_task(self._hangups.serve(self._reload)).cancel)
+
+    async def _reload(self) -> None:
+        if self.should_exit:
+            return
+        try:
+            await self._app.reload()
+        except StartupError:
+            return  # It has been logged.
+        settings = self._app.settings
+        set_log_level(settings.server.log_level)
+        self.config.ws_max_size = settings.limits.max_body_bytes
+        for each in self._connections:
+            each.limits = settings.limits
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         log.info("Stopping, once the requests in flight have been answered.")

@@ -7,12 +7,12 @@ from types import FrameType
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def exit_on_signals() -> None:
+def exit_on_signals(*, on_hangup: bool = True) -> None:
     """Makes a stop signal, or a closed terminal, raise SystemExit, so that what was set up is taken down."""
     for number in STOP_SIGNALS:
         signal.signal(number, _exit)
     # Under nohup SIGHUP is ignored, and must stay so.
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+    if on_hangup and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda number, frame: signal.raise_signal(signal.SIGTERM))
 
 

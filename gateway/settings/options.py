@@ -40,6 +40,13 @@ def chosen_settings(
     return parse_settings({"clusters": clusters or {LOCAL_CLUSTER: {}}}, source="--ssh")
 
 
+def with_address(settings: Settings, host: str | None, port: int | None) -> Settings:
+    """With --host and --port in the place of the file's."""
+    server = settings.server
+    address = {"host": host or server.host, "port": server.port if port is None else port}
+    return settings.model_copy(update={"server": server.model_copy(update=address)})
+
+
 def chosen_clusters(settings: Settings, cluster: str | None) -> list[str]:
     """The one that a command names, or else all."""
     if cluster is not None and cluster not in settings.clusters:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from http import HTTPStatus
 from os import PathLike
 from pathlib import Path
@@ -29,6 +30,7 @@ from gateway.web.endpoint.by_get import asks_for_operation
 from gateway.web.endpoint.exchange import error_entries
 from gateway.web.endpoint.handshake import answer_websocket
 from gateway.web.endpoint.operations import answer_operation, refusal_headers
+from gateway.web.reloading import Load, Reloader
 from schema.files.job_file import DOWNLOAD_PATH
 
 __all__ = ["Application", "StartupError", "User", "create_app"]
@@ -36,30 +38,49 @@ __all__ = ["Application", "StartupError", "User", "create_app"]
 PREFLIGHT_SECONDS = 3600
 DOWNLOAD_HEADERS = ("accept-ranges", "content-disposition", "content-range", "etag")
 
+Source = str | PathLike[str] | Mapping[str, Any]
 
-def create_app(
-    path_or_settings: str | PathLike[str] | Mapping[str, Any], authenticate: Authenticate | None = None
-) -> Starlette:
+
+def create_app(path_or_settings: Source, authenticate: Authenticate | None = None) -> "Application":
     """The gateway as an ASGI application, from a settings file or a mapping of the same shape. Raises StartupError.
 
     `authenticate` takes a Starlette `HTTPConnection`, and returns a `User`, or None to try the tokens of `[auth]`.
     A host that mounts the application must run its lifespan, `app.router.lifespan_context`.
     """
-    given = path_or_settings
-    settings = load_settings(Path(given)) if isinstance(given, str | PathLike) else parse_settings(given)
-    if not settings.clusters:
-        raise StartupError("The settings have no cluster. Add a table such as [clusters.local].")
-    if not settings.auth and authenticate is None:
-        raise StartupError("Nobody could sign in. Add [auth] to the settings, or pass authenticate to create_app.")
-    return Application(settings, authenticate=authenticate)
+    load = _loader(path_or_settings, authenticate)
+    return Application(load(), authenticate=authenticate, load=load)
+
+
+def _loader(given: Source, authenticate: Authenticate | None) -> Load:
+    """Relative paths keep their meaning if the host changes its working directory."""
+    if isinstance(given, str | PathLike):
+        read = partial(load_settings, Path(given).absolute())
+    else:
+        read = partial(parse_settings, given, folder=Path.cwd())
+
+    def load() -> Settings:
+        settings = read()
+        if not settings.clusters:
+            raise StartupError("The settings have no cluster. Add a table such as [clusters.local].")
+        if not settings.auth and authenticate is None:
+            raise StartupError("Nobody could sign in. Add [auth] to the settings, or pass authenticate to create_app.")
+        return settings
+
+    return load
 
 
 class Application(Starlette):
     """Opens nothing until its lifespan begins. So it can be made before a fork, and started again on another loop."""
 
     def __init__(
-        self, settings: Settings, token: StartupToken | None = None, authenticate: Authenticate | None = None
+        self,
+        settings: Settings,
+        token: StartupToken | None = None,
+        authenticate: Authenticate | None = None,
+        load: Load | None = None,
     ) -> None:
+        """`load` reads the settings again."""
+        self._load = load or (lambda: settings)
         self.settings, self._token, self._authenticate = settings, token, authenticate
         self.is_draining: Callable[[], bool] = lambda: False
         self.explorer = Explorer(has_host_sign_in=authenticate is not None)
@@ -102,11 +123,23 @@ class Application(Starlette):
             )
         return self._backend
 
+    async def reload(self, path_or_settings: Source | None = None) -> list[str]:
+        """Reads the settings again, or takes these in their place. Returns the changed keys that need a restart.
+
+        Call it on the lifespan's event loop. For bad settings it raises StartupError, and changes nothing.
+        """
+        backend = self.backend
+        load = self._load if path_or_settings is None else _loader(path_or_settings, self._authenticate)
+        kept = await self._reloader.reload(load)
+        self.settings, self._load = backend.settings, load
+        return kept
+
     @asynccontextmanager
     async def _lifespan(self, _app: object) -> AsyncIterator[None]:
         if self._backend is not None:
             raise RuntimeError("hpcql's lifespan is already running. Enter it once, or call create_app again.")
         self._backend = Backend(self.settings, self._token, self._authenticate)
+        self._reloader = Reloader(self._backend)
         try:
             async with self._backend.running():
                 yield
@@ -124,6 +157,8 @@ class Application(Starlette):
                 reader = await self.backend.sign_in(request.scope, request.headers.get("authorization", ""))
                 if not reader.can(viewer.Scope.READ_ALL):
                     raise forbidden("The metrics count everyone's jobs. Use a token with the scope read_all.")
+                if reader.user and not await self.backend.fleet.sees_every_cluster(reader):
+                    raise forbidden("The metrics name every cluster. Use a token with read_all and no user.")
             except Refusal as refusal:
                 return _refuse(request, refusal)
         return Response(self.backend.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

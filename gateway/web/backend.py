@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
-from adapters.cluster.fleet import Archive, BackgroundTasks, Fleet
+from adapters.cluster.fleet import Archive, BackgroundTasks, ClusterPlan, Fleet
 from adapters.cluster.store import open_store
 from adapters.model.problem import ProblemError
 from adapters.model.viewer import Viewer
@@ -18,7 +18,7 @@ from gateway.auth.portal import named_viewer, still_acting
 from gateway.auth.startup import StartupToken
 from gateway.common.errors import StartupError
 from gateway.common.logs import LineLimit
-from gateway.common.refusals import forbidden, unauthenticated
+from gateway.common.refusals import Refusal, forbidden, unauthenticated
 from gateway.settings.models import Settings
 from gateway.web.metrics import Metrics
 from gateway.web.quotas import RequestRate, Slots
@@ -32,6 +32,7 @@ class Backend:
         self.settings, limits = settings, settings.limits
         self.metrics = metrics = Metrics()
         self._authenticator, self._authenticate = Authenticator(settings.auth, token), authenticate
+        self._token, self._upkeep = token, BackgroundTasks()
         try:
             store = open_store(settings.server.state_url)
             archive = Archive(settings.archive_settings)
@@ -47,9 +48,9 @@ class Backend:
         except (ProblemError, ValueError) as error:
             raise StartupError(str(error)) from None
         self.rate = RequestRate(store, limits)
-        self.subscriptions = Slots("subscriptions", "max_subscriptions", limits.max_subscriptions)
-        self.sockets = Slots("WebSockets", "max_sockets", limits.max_sockets)
-        self.downloads = Slots("downloads", "max_downloads", limits.max_downloads)
+        self.subscriptions = Slots("subscriptions", "max_subscriptions", limits)
+        self.sockets = Slots("WebSockets", "max_sockets", limits)
+        self.downloads = Slots("downloads", "max_downloads", limits)
         self.signing_in: dict[asyncio.Timeout, None] = {}
         """The deadlines of the WebSockets that have not signed in yet, oldest first."""
         self.unauthenticated_lines = LineLimit("Requests with no valid token")
@@ -62,22 +63,57 @@ class Backend:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        upkeep = BackgroundTasks()
         try:
             if warning := self.settings.archive_warning:
                 log.warning("%s", warning)
             await self.fleet.start()
-            upkeep.start(self._authenticator.keep_keys_fresh())
-            upkeep.start(self.fleet.webhooks.dispatcher.run(self.service.webhook_queries, self.viewer_now))
+            self._keeping_keys = self._upkeep.start(self._authenticator.keep_keys_fresh())
+            self._upkeep.start(self.fleet.send_webhooks(self.service.webhook_queries, self.viewer_now))
             yield
         finally:
             self.stopping.set()
-            await upkeep.cancel()
+            await self._upkeep.cancel()
             await self.fleet.close()
 
     @property
     def has_host_sign_in(self) -> bool:
         return self._authenticate is not None
+
+    @property
+    def sign_in_warning(self) -> str | None:
+        """For after a reload, which neither makes a start-up token nor withdraws it."""
+        if self.settings.auth and self._token:
+            return "The start-up token still works beside [auth]. Restart the gateway to withdraw it."
+        if not (self.settings.auth or self._token or self._authenticate):
+            return "Nobody can sign in. Add [auth] and reload, or restart the gateway for a start-up token."
+        return None
+
+    def next_authenticator(self, settings: Settings) -> Authenticator:
+        """It reads files, and raises StartupError."""
+        return Authenticator(settings.auth, self._token, earlier=self._authenticator)
+
+    def adopt(self, settings: Settings, authenticator: Authenticator, clusters: ClusterPlan) -> None:
+        """Puts reloaded settings in place. It never waits, so that no request sees some without the others."""
+        if settings.limits != self.settings.limits:
+            for each in (self.service, self.rate, self.subscriptions, self.sockets, self.downloads):
+                each.set_limits(settings.limits)
+        self.settings, self._authenticator = settings, authenticator
+        self._keeping_keys.cancel()
+        self._keeping_keys = self._upkeep.start(authenticator.keep_keys_fresh())
+        self.fleet.reload(clusters)
+        self.fleet.recheck_webhooks(self.viewer_now)
+
+    def refusal_now(self, viewer: Viewer) -> Refusal | None:
+        """Set if a reload has withdrawn the viewer's sign-in, or changed what it stands for."""
+        if (now := self.viewer_now(viewer)) is None:
+            return unauthenticated("The token has been withdrawn. Get a new one.")
+        return None if now == viewer else unauthenticated("What the token may do has changed. Connect again.")
+
+    async def withdrawal(self, viewer: Viewer) -> Refusal:
+        """Waits until the viewer's streams must end."""
+        while (refusal := self.refusal_now(viewer)) is None:
+            await self.fleet.next_reload()
+        return refusal
 
     def viewer_now(self, earlier: Viewer) -> Viewer | None:
         """What an earlier sign-in stands for under the present settings, or None. Its expiry is not looked at."""

@@ -1,7 +1,9 @@
 """`GET /download`: the file that a link's ticket stands for, whole or as one range (RFC 9110, section 14)."""
 
 import re
+from collections.abc import Callable
 from contextlib import aclosing
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -76,7 +78,7 @@ async def answer_download(backend: Backend, scope: Scope, receive: Receive, send
 
 
 async def _answer(backend: Backend, exchange: Exchange, reply: "_Reply", ticket: str) -> None:
-    grant = await backend.fleet.files.redeem(ticket)
+    grant = await backend.fleet.redeem(ticket)
     exchange.viewer = viewer = backend.viewer_now(grant.viewer) if grant else None
     if grant is None or viewer is None:
         raise forbidden("This link has expired, is cut short, or its token was withdrawn. Ask for `downloadUrl` again.")
@@ -85,7 +87,7 @@ async def _answer(backend: Backend, exchange: Exchange, reply: "_Reply", ticket:
         what = f"The gateway is already sending {most} downloads"
         raise past_limit(HTTPStatus.SERVICE_UNAVAILABLE, what, "max_total_downloads", "Try again soon", RETRY_SECONDS)
     with backend.downloads.hold(viewer):
-        await reply.send_file(await backend.fleet.files.download(viewer, grant))
+        await reply.send_file(await backend.fleet.download(viewer, grant), partial(backend.refusal_now, viewer))
 
 
 class _Reply:
@@ -95,7 +97,7 @@ class _Reply:
         self.unsent_bytes: int | None = None
         """None until the head is sent."""
 
-    async def send_file(self, file: Download) -> None:
+    async def send_file(self, file: Download, refusal_now: Callable[[], Refusal | None]) -> None:
         """The head waits for the first piece, so that an early failure has a status."""
         request, tag, is_head = Headers(scope=self._scope), f'"{file.tag}"', self._scope["method"] == "HEAD"
         headers = {**self.headers, **_OF_A_FILE, "etag": tag, "content-disposition": attachment(file.name)}
@@ -116,6 +118,8 @@ class _Reply:
             await self._send({"type": "http.response.start", "status": status.value, "headers": Headers(headers).raw})
             while piece is not None:
                 for at in range(0, len(piece), WRITE_BYTES):
+                    if refusal := refusal_now():
+                        raise refusal
                     body = bytes(piece[at : at + WRITE_BYTES])
                     self.unsent_bytes -= len(body)
                     await self._send({"type": "http.response.body", "body": body, "more_body": self.unsent_bytes > 0})

@@ -36,6 +36,14 @@ class Metrics(Collector):
         self.sockets = Gauge("hpcql_websockets", "Open WebSockets that have signed in.", registry=registry)
         self.subscriptions = Gauge("hpcql_subscriptions", "Operations running on streams.", registry=registry)
         self.downloads = Gauge("hpcql_downloads", "Downloads under way.", registry=registry)
+        self._reloads = Counter("hpcql_reloads", "Reloads of the settings.", ["result"], registry=registry)
+        for result in ("ok", "failed"):
+            self._reloads.labels(result)
+        self._last_reload = Gauge("hpcql_last_reload_successful", "0 if the last reload failed.", registry=registry)
+        self._last_reload.set(1)
+        self._keys_for_restart = Gauge(
+            "hpcql_keys_needing_restart", "Changed keys that only a restart applies.", registry=registry
+        )
 
     def watch(self, fleet: Fleet, archive: Archive) -> None:
         self._registry.register(_FleetCollector(fleet, archive))
@@ -48,6 +56,12 @@ class Metrics(Collector):
     def count_command(self, cluster: str, command: str, result: str, seconds: float) -> None:
         self._commands.labels(cluster, command, result.lower()).inc()
         self._command_durations.labels(cluster).observe(seconds)
+
+    def count_reload(self, *, has_succeeded: bool, keys_for_restart: int = 0) -> None:
+        self._reloads.labels("ok" if has_succeeded else "failed").inc()
+        self._last_reload.set(has_succeeded)
+        if has_succeeded:
+            self._keys_for_restart.set(keys_for_restart)
 
     def count_fallback(self, cause: str) -> None:
         self._fallbacks[cause].inc()
@@ -95,7 +109,7 @@ class _FleetCollector(Collector):
         yield from self._webhooks()
 
     def _webhooks(self) -> Iterator[Metric]:
-        found = self._fleet.webhooks.dispatcher.statistics()
+        found = self._fleet.webhook_statistics()
         tries = CounterMetricFamily("hpcql_webhook_deliveries", "Tries, and deliveries given up.", labels=["result"])
         for result, count in found.results.items():
             tries.add_metric([result], count)

@@ -20,6 +20,9 @@ class RequestRate:
 
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store = store
+        self.set_limits(limits)
+
+    def set_limits(self, limits: Limits) -> None:
         self._per_second = limits.requests_per_second
         self._burst = limits.request_burst or math.ceil(BURST_SECONDS * self._per_second)
 
@@ -32,9 +35,14 @@ class RequestRate:
 class Slots:
     """Limits how many of one thing, such as WebSockets, each viewer has open. `key` names the limit's setting."""
 
-    def __init__(self, things: str, key: str, limit: int) -> None:
-        self._things, self._key, self._limit = things, key, limit
+    def __init__(self, things: str, key: str, limits: Limits) -> None:
+        self._things, self._key = things, key
+        self.set_limits(limits)
         self._held: Counter[str] = Counter()
+
+    def set_limits(self, limits: Limits) -> None:
+        """What is open already stays so."""
+        self._limit: int = getattr(limits, self._key)
 
     def total(self) -> int:
         return self._held.total()

@@ -51,7 +51,7 @@ class JobFile:
         if file.entry.size is None:
             return None
         context.budget.spend_output(limit)
-        return await context.fleet.files.read(context.viewer, file.job, file.entry, offset, limit)
+        return await context.fleet.read_file(context.viewer, file.job, file.entry, offset, limit)
 
     @resolved(
         "A link that gives this one file for five minutes, to whoever has it and with no token. It is relative: "
@@ -63,5 +63,5 @@ class JobFile:
         if file.entry.size is None:
             return None
         context = info.context
-        ticket_for = await context.shared("ticket maker", partial(context.fleet.files.ticket_maker, context.viewer))
+        ticket_for = await context.shared("ticket maker", partial(context.fleet.ticket_maker, context.viewer))
         return f"{DOWNLOAD_PATH}?{TICKET_PARAMETER}={ticket_for(file.job, file.entry)}"

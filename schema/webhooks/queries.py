@@ -47,13 +47,17 @@ class WebhookQueries:
     def __init__(
         self, schema: GraphQLSchema, fleet: Fleet, limits: QueryLimits, prepare: Prepare, render: Render
     ) -> None:
-        self._fleet, self._limits, self._prepare, self._render = fleet, limits, prepare, render
-        self._body_limits = limits.model_copy(update={"max_reply_bytes": min(limits.max_reply_bytes, MAX_JOB_BYTES)})
+        self._fleet, self._prepare, self._render = fleet, prepare, render
+        self.set_limits(limits)
         self._filter_type: Any = schema.get_type("JobFilter")
         job_type: Any = schema.get_type("Job")
         declared = {name: declaration_of(field) for name, field in job_type.fields.items()}
         self._stored_fields = {name for name, each in declared.items() if each and isinstance(read_of(each), str)}
         """The fields of `Job` that a stored delivery can answer alone."""
+
+    def set_limits(self, limits: QueryLimits) -> None:
+        self._limits = limits
+        self._body_limits = limits.model_copy(update={"max_reply_bytes": min(limits.max_reply_bytes, MAX_JOB_BYTES)})
 
     def filter_text(self, given: JobFilter | None, states: list[JobState], context: Context) -> str:
         """Checks the filter, and returns it as it is stored."""

@@ -72,20 +72,20 @@ async def create_webhook(context: Context, given: WebhookInput) -> WebhookPayloa
     assert queries is not None
 
     async def create() -> StoredWebhook:
-        fleet.webhooks.require_allowed(viewer, given.url)
+        fleet.require_webhook_url(viewer, given.url)
         if not (states := list(dict.fromkeys(given.states))):
             raise bad_input("input.states", "`input.states` is empty. Name a state, or leave it out for FINISHED.")
         text = queries.filter_text(given.filter, states, context)
         await queries.selection(given.fields, viewer)
         request = WebhookRequest(given.url, text, tuple(states), given.arrays, given.fields, given.expires_at)
-        return await fleet.webhooks.create(viewer, request, fleet.cursor_now(viewer))
+        return await fleet.create_webhook(viewer, request)
 
     stored, problem = await _carry_out(context, "create_webhook", create)
     return WebhookPayload(webhook=stored, secret=stored.webhook.secret if stored else None, problem=problem)
 
 
 async def delete_webhook(context: Context, webhook_id: str) -> WebhookPayload:
-    delete = partial(context.fleet.webhooks.delete, context.viewer, webhook_id)
+    delete = partial(context.fleet.delete_webhook, context.viewer, webhook_id)
     stored, problem = await _carry_out(context, "delete_webhook", delete)
     return WebhookPayload(webhook=stored, secret=None, problem=problem)
 

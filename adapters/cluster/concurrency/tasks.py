@@ -33,6 +33,11 @@ class BackgroundTasks:
         if error is not None and not isinstance(error, ProblemError):
             log.error("Background work failed", exc_info=error)
 
+    async def finish_present(self) -> None:
+        """Waits for the work that is running now, and not for what starts later."""
+        if self._running:
+            await asyncio.wait(self._running)
+
     async def finish(self) -> None:
         while self._running:
             await asyncio.wait(self._running)

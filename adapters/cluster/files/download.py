@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import posixpath
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 
 from adapters.cluster.commands.runner import Runner
@@ -23,6 +23,9 @@ PIECE_SECONDS = 1
 SAMPLE_BYTES = 4 << 10
 """How much is read again, in each of two places, to tell a file that has grown from one that was written anew."""
 
+GetRunner = Callable[[], Awaitable[Runner]]
+"""Asked for each piece, since a reload may replace the cluster. It raises if the download may not go on."""
+
 _MISSING = Problem(ProblemCode.NOT_FOUND, "The file is not there any more. List its folder again.")
 _CHANGED = Problem(ProblemCode.CONFLICT, "The file changed while it was read. Download it when the job has written it.")
 
@@ -31,15 +34,15 @@ _CHANGED = Problem(ProblemCode.CONFLICT, "The file changed while it was read. Do
 class Download:
     """The bytes that one file had when it was opened. It may grow meanwhile."""
 
-    _run: Runner
+    _runner: GetRunner
     _work_dir: str
     _path: str
     _opened: Piece
 
     @classmethod
-    async def open(cls, run: Runner, work_dir: str, path: str) -> "Download":
-        (piece,) = await _read(run, Read(work_dir, path, 0, SAMPLE_BYTES))
-        return cls(run, work_dir, path, piece)
+    async def open(cls, runner: GetRunner, work_dir: str, path: str) -> "Download":
+        (piece,) = await _read(await runner(), Read(work_dir, path, 0, SAMPLE_BYTES))
+        return cls(runner, work_dir, path, piece)
 
     @property
     def size(self) -> int:
@@ -74,7 +77,7 @@ class Download:
     async def _timed_piece(self, offset: int, length: int, last_bytes: bytes) -> tuple[memoryview, float]:
         """`last_bytes` are those that were read just before `offset`."""
         began = time.monotonic()
-        (piece,) = await _read(self._run, Read(self._work_dir, self._path, offset, length))
+        (piece,) = await _read(await self._runner(), Read(self._work_dir, self._path, offset, length))
         seconds = time.monotonic() - began
         if piece.inode != self._opened.inode or len(piece.data) != length:
             raise ProblemError(_CHANGED)
@@ -86,7 +89,8 @@ class Download:
     async def _has_only_grown(self, offset: int, last_bytes: bytes) -> bool:
         """A file that `>` has emptied keeps its inode and may soon be longer than it was, so its size is no proof."""
         samples = (0, self._opened.data), (offset - len(last_bytes), last_bytes)
-        again = await _read(self._run, *(Read(self._work_dir, self._path, at, len(data)) for at, data in samples))
+        run = await self._runner()
+        again = await _read(run, *(Read(self._work_dir, self._path, at, len(data)) for at, data in samples))
         return all(
             piece.inode == self._opened.inode and piece.file_size > self.size and piece.data == data
             for piece, (_, data) in zip(again, samples, strict=True)

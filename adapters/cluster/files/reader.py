@@ -2,7 +2,6 @@
 
 import math
 import posixpath
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from weakref import WeakValueDictionary
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.commands import output_files
 from adapters.cluster.commands.output_files import Chunk
+from adapters.cluster.commands.runner import Runner
 from adapters.cluster.concurrency.batchers import CommandBatcher
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.concurrency.deadline import Deadline
@@ -18,6 +18,7 @@ from adapters.cluster.files import commands, paths
 from adapters.cluster.files.commands import Answers, Find, ListFolder, Piece, Question, Read
 from adapters.cluster.files.download import Download
 from adapters.cluster.files.links import LINK_SECONDS, Grant, Issuer, Tickets
+from adapters.cluster.routing import AllClusters
 from adapters.cluster.store import Store
 from adapters.model.files import FileEntry
 from adapters.model.job import Job, JobState
@@ -35,11 +36,11 @@ _NOT_YET = Problem(
 
 
 class Files:
-    def __init__(self, clusters: Mapping[str, Cluster], store: Store, clock: Clock) -> None:
+    def __init__(self, clusters: AllClusters, store: Store, clock: Clock) -> None:
         self._clusters = clusters
         self._clock = clock
         self._tickets = Tickets(store, clock)
-        self._batchers: WeakValueDictionary[tuple[str, str, int], CommandBatcher[Question, Answers]]
+        self._batchers: WeakValueDictionary[tuple[Cluster, str, int], CommandBatcher[Question, Answers]]
         self._batchers = WeakValueDictionary()
         """By cluster, user and size of batch, so that a folder that hangs holds up only its owner."""
 
@@ -78,11 +79,6 @@ class Files:
     async def issuer(self) -> Issuer:
         return await self._tickets.issuer()
 
-    async def ticket_maker(self, viewer: Viewer) -> Callable[[Job, FileEntry], str]:
-        """One call to the store then serves all the download links of a request."""
-        issuer = await self.issuer()
-        return lambda job, entry: issuer.issue(self.grant(viewer, job, entry))
-
     def grant(self, viewer: Viewer, job: Job, entry: FileEntry) -> Grant:
         """It ends no later than the viewer's sign-in."""
         expires_at = min(self._clock.wall() + LINK_SECONDS, viewer.expires_at or math.inf)
@@ -97,12 +93,21 @@ class Files:
 
     async def download(self, viewer: Viewer, grant: Grant) -> Download:
         """`viewer` is the grant's, as they stand now."""
-        cluster = self._clusters[grant.cluster]
-        _require_owner(cluster, viewer, grant.user)
-        await cluster.access.require_ordinary(viewer)
-        await cluster.sessions.of(viewer)  # A replica that has just started may not know the scheduler yet.
-        run = replace(cluster.runners.for_reading(grant.user), is_bulk=True)
-        return await Download.open(run, paths.from_bytes(grant.work_dir), paths.from_bytes(grant.path))
+        checked: Cluster | None = None
+
+        async def runner() -> Runner:
+            nonlocal checked
+            cluster = self._clusters.still(grant.cluster)
+            if cluster is not checked:
+                _require_owner(cluster, viewer, grant.user)
+                await cluster.access.require_ordinary(viewer)
+                await cluster.sessions.of(viewer)  # A cluster that has just started may not know its scheduler yet.
+                checked = cluster
+            elif cluster.admission.is_restricted:
+                await cluster.admission.require(viewer)
+            return replace(cluster.runners.of(grant.user), is_bulk=True)
+
+        return await Download.open(runner, paths.from_bytes(grant.work_dir), paths.from_bytes(grant.path))
 
     def _work_dir(self, viewer: Viewer, job: Job) -> str:
         """Raises unless the viewer may read there."""
@@ -120,7 +125,7 @@ class Files:
             async with Deadline(cluster.settings.deadline_seconds, "Reading the job's files"):
                 await cluster.access.require_ordinary(viewer)
                 await cluster.sessions.of(viewer)
-                if (batcher := self._batchers.get(key := (cluster.id, user, most))) is None:
+                if (batcher := self._batchers.get(key := (cluster, user, most))) is None:
                     load = partial(commands.ask, cluster.runners.for_reading(user))
                     batcher = self._batchers[key] = CommandBatcher(load, cluster.runners.tasks, most)
                 answer = (await batcher.ask([question]))[question]

@@ -87,6 +87,9 @@ class Inbox:
         self._changes = sum(len(each.changed) for _, each in self._rounds)
         return dropped
 
+    def has_unread(self, cluster: str) -> bool:
+        return any(name == cluster for name, _ in self._rounds)
+
     def _has_good_round(self, cluster: str) -> bool:
         """Whether the cluster's last unread round has no problem. An empty round then adds nothing."""
         return next((not each.problem for name, each in reversed(self._rounds) if name == cluster), False)

@@ -14,18 +14,19 @@ from adapters.cluster.archive.queries.scope import Subject, View
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.lists.snapshot import ArrayMode
-from adapters.cluster.routing import Clusters
+from adapters.cluster.routing import AllClusters
 from adapters.cluster.subscriptions.event_cursor import ROUNDING_SECONDS, EventCursor, Mark
+from adapters.cluster.subscriptions.following import Following
 from adapters.cluster.subscriptions.job_events import (
     BATCH_EVENTS,
     Batch,
     Event,
     EventKind,
     Targets,
-    job_events,
     jobs_of,
     matching_jobs,
 )
+from adapters.cluster.subscriptions.live import live_events
 from adapters.cluster.subscriptions.resuming import with_sweeps
 from adapters.cluster.subscriptions.sweeps import Request
 from adapters.model.job import Job, JobState
@@ -36,7 +37,7 @@ Purged = Callable[[Viewer, Cluster, Sequence[str], list[Job | Problem | None]], 
 
 
 class Events:
-    def __init__(self, clusters: Clusters, with_purged: Purged, clock: Clock) -> None:
+    def __init__(self, clusters: AllClusters, with_purged: Purged, clock: Clock) -> None:
         self._clusters = clusters
         self._with_purged = with_purged
         self._clock = clock
@@ -48,15 +49,17 @@ class Events:
         return EventCursor(int(self._clock.wall()), marks).encode()
 
     def subscribe(
-        self, request: Request, targets: Targets, after: str | None, *, current: bool, resumable: bool
+        self, request: Request, targets: Targets, after: str | None, *, current: bool, resumable: bool, takes_all: bool
     ) -> AsyncGenerator[Batch, None]:
+        """With `takes_all`, it also follows the clusters that its viewer gains later."""
         cursor, resumable = None if after is None else EventCursor.decode(after), resumable or after is not None
-        live = partial(
-            job_events, request.viewer, targets, request.wanted, request.mode, request.check, current=current
-        )
-        if None not in targets.values():
-            return self._by_id(live(), request, after, current) if resumable or not current else live()
-        return with_sweeps(live, list(targets), request, cursor, self._clock) if resumable else live()
+        following = Following(self._clusters, request.viewer, targets, takes_all=takes_all)
+        live = partial(live_events, request, targets, following, current=current)
+        if not takes_all and None not in targets.values():
+            batches = self._by_id(live(), request, after, current) if resumable or not current else live()
+        else:
+            batches = with_sweeps(live, following, request, cursor, self._clock) if resumable else live()
+        return following.over(batches)
 
     async def _by_id(
         self, live: AsyncGenerator[Batch, None], request: Request, after: str | None, current: bool

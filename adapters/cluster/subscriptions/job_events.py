@@ -26,6 +26,7 @@ from adapters.cluster.lists.snapshot import ArrayMode, Snapshot
 from adapters.cluster.lists.steps import STEP_COST, one_step, tasks_a_step, tasks_cost
 from adapters.cluster.reads.poller import RETRY_SECONDS, Inbox, Round
 from adapters.cluster.sessions import UserSession
+from adapters.cluster.subscriptions.handover import gap_between
 from adapters.model.job import Job, JobRef, JobState
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.viewer import Viewer
@@ -172,68 +173,87 @@ def _batches(events: Iterator[Event]) -> Iterator[Batch]:
         yield Batch(some)
 
 
-class _ClusterFeed:
+class ClusterFeed:
     """The part of a subscription that follows one cluster."""
 
+    cluster: Cluster
+    interest: _Interest
+
     def __init__(
-        self,
-        cluster: Cluster,
-        interest: _Interest,
-        native_ids: Sequence[str] | None,
-        inbox: Inbox,
-        check: Check,
-        current: bool,
-    ) -> None:
-        self._tells_current = current
-        self._inbox = inbox
-        self._check = check
-        self.cluster = cluster
-        self.interest = interest
+        self, viewer: Viewer, wanted: Filter, mode: ArrayMode, native_ids: Sequence[str] | None, inbox: Inbox,
+        check: Check, current: bool,
+    ) -> None:  # fmt: skip
+        self._viewer, self._wanted, self._mode, self._native_ids = viewer, wanted, mode, native_ids
+        self._inbox, self._check, self._tells_current = inbox, check, current
+        self._joined = ExitStack()
         self.session: UserSession | None = None
-        self.has_reported = False
-        self._is_synced = False
-        self._failure: ProblemCode | None = None
-        self._native_ids = native_ids
+        self.has_reported = self._is_synced = self._has_looked_up = False
+        self.failure: ProblemCode | None = None
+        """As the subscriber was last told."""
         self._followed: dict[JobRef, JobRows | None] = {}
         self._told: tuple[Mapping[str, JobRows], list[Selection]] | None = None
         """For a filter with conditions: the jobs as of the last events, and those of them that matched."""
+        self._handed_over: Snapshot | None = None
+        """The last that a replaced cluster showed, until the subscriber has been told what has changed since."""
 
     @property
     def is_over(self) -> bool:
         return self._native_ids is not None and self._is_synced and not self._followed
 
-    async def attach(self, viewer: Viewer, stack: ExitStack) -> None:
-        """Joins the session's poller until `stack` closes. There is none until the scheduler has been detected."""
+    def join(self, cluster: Cluster) -> None:
+        """Begins to follow the cluster. Called again with its successor, it goes on from the rounds that were read."""
+        if self.session and self._is_synced:
+            if self._native_ids is None:
+                self._handed_over = self._handed_over or self.session.poller.baseline
+            else:
+                self._native_ids = [ref.text for ref in self._followed]
+        self._joined.close()
+        visibility = cluster.access.visibility(self._viewer)
+        self.interest = _Interest(visibility, self._wanted.for_user(visibility.user), self._mode)
+        self.cluster, self.session, self._has_looked_up = cluster, None, False
+        self._joined.callback(asyncio.create_task(self._attach()).cancel)
+
+    def leave(self) -> None:
+        self._joined.close()
+        self._inbox.drop(self.cluster.id)
+
+    async def _attach(self) -> None:
+        """Joins the session's poller. There is none until the scheduler has been detected."""
         while self.session is None:
             try:
-                self.session = await self.cluster.sessions.of(viewer)
+                self.session = await self.cluster.sessions.of(self._viewer)
             except ProblemError as error:
                 self._inbox.put(self.cluster.id, Round([], None, error.problem, is_down=True))
                 await asyncio.sleep(RETRY_SECONDS)
+        followed = {}
         for native_id in self._native_ids or ():
             ref = self.session.parse_id(native_id, "ids")
             if isinstance(ref, Problem):
                 self._inbox.fail(ref.on(self.cluster.id))
                 return
-            self._followed[ref] = None
-        stack.enter_context(self.session.poller.feeding(self._inbox))
+            followed[ref] = self._followed.get(ref)
+        self._followed = followed
+        self._joined.enter_context(self.session.poller.feeding(self._inbox))
 
     async def read(self, found: Round) -> AsyncGenerator[Batch, None]:
         """The events of one poll. A SOURCE event comes first if the cluster has failed, or is back."""
-        problem = found.problem
         rest: Iterable[Batch] = ()
+        missing: Iterable[Batch] = ()
+        if self._handed_over and not found.is_down:
+            found, missing = await self._across_gap(self._handed_over, found)
+        problem = found.problem
         if self._native_ids is not None and not found.is_down:
             problem, rest = await self._follow()
         self.has_reported = True
-        if (failure := problem.code if problem else None) != self._failure:
-            self._failure = failure
+        if (failure := problem.code if problem else None) != self.failure:
+            self.failure = failure
             source = Source(self.cluster.id, found.observed_at, problem and problem.on(self.cluster.id))
             yield Batch([Event(EventKind.SOURCE, source=source)])
         if found.is_down:
             return
         if self._native_ids is None:
             rest = await (self._changes(found) if self._is_synced else self._current())
-        for batch in rest:
+        for batch in chain(missing, rest):
             yield batch
             if not self._is_synced:
                 await asyncio.sleep(0)
@@ -241,6 +261,20 @@ class _ClusterFeed:
             for batch in await self._crossings(found, *self._told):
                 yield batch
         self._is_synced = True
+
+    async def _across_gap(self, before: Snapshot, found: Round) -> tuple[Round, Iterable[Batch]]:
+        """One round in the place of all since `before`, and the events of the jobs that are no longer known."""
+        assert self.session is not None and self.session.poller.baseline is not None
+        after = self.session.poller.baseline
+        self._inbox.drop(self.cluster.id)
+        try:
+            gap = await gap_between(before, after, self.session, found.shared)
+        except ProblemError as error:
+            return Round([], before.observed_at, error.problem, is_down=True), ()
+        self._handed_over = None
+        rows = chain.from_iterable(changes(None, each, self._mode) for each in gap.vanished)
+        events = await self.interest.judged(rows, EventKind.MISSING, self._check)
+        return gap.found, _batches(Event(each.kind, each.job_id) for each in events)
 
     async def _catch_up(self) -> tuple[Snapshot, list[Selection], list[Round]]:
         """The poller's latest snapshot and its matches. Takes out and returns the unread rounds, which it includes."""
@@ -295,8 +329,8 @@ class _ClusterFeed:
         assert self.session is not None
         refs, scheduler = list(self._followed), self.session.scheduler
         age, visibility = 2 * self.session.poller.period, self.interest.visibility
-        found = await self.session.reader.find(refs, age, with_tasks=not self._is_synced, visibility=visibility)
-        problem, reported = None, set()
+        found = await self.session.reader.find(refs, age, with_tasks=not self._has_looked_up, visibility=visibility)
+        problem, reported, self._has_looked_up = None, set(), True
         # For each id: its event if it is MISSING, and otherwise its changes, which are judged together.
         parts: list[tuple[EventKind, Iterable[Any]]] = []
         for ref, each in zip(refs, found, strict=True):
@@ -331,28 +365,3 @@ async def matching_jobs(jobs: Iterable[Job], visibility: Visibility, wanted: Fil
     found = ((None, job) for job in jobs)
     events = await _Interest(visibility, wanted, ArrayMode.COLLAPSED).judged(found, EventKind.CHANGED, check)
     return [event.job for event in events if event.job]
-
-
-async def job_events(
-    viewer: Viewer, targets: Targets, wanted: Filter, mode: ArrayMode, check: Check, *, current: bool = True
-) -> AsyncGenerator[Batch, None]:
-    """Ids that are followed get their CURRENT events even without `current`, since those tell of their ends."""
-    wanted = replace(wanted, clusters=None)
-    inbox, is_synced = Inbox(), False
-    feeds = {}
-    for cluster, ids in targets.items():
-        visibility = cluster.access.visibility(viewer)
-        interest = _Interest(visibility, wanted.for_user(visibility.user), mode)
-        feeds[cluster.id] = _ClusterFeed(cluster, interest, ids, inbox, check, current)
-    with ExitStack() as stack:
-        for feed in feeds.values():
-            stack.callback(asyncio.create_task(feed.attach(viewer, stack)).cancel)
-        while True:
-            if not is_synced and all(feed.has_reported for feed in feeds.values()):
-                is_synced = True
-                yield Batch([Event(EventKind.SYNCED)])
-            if all(feed.is_over for feed in feeds.values()):
-                return
-            cluster_id, found = await inbox.get()
-            async for batch in feeds[cluster_id].read(found):
-                yield batch

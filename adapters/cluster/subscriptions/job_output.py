@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from adapters.cluster.cluster import Cluster
 from adapters.cluster.commands.output_files import Chunk, has_run
+from adapters.cluster.routing import AllClusters
 from adapters.model.job import WAITING, JobState, OutputStream
 from adapters.model.problem import Problem, ProblemError, bad_input, not_found
 from adapters.model.viewer import Viewer
@@ -16,11 +16,13 @@ LATE_FILE_SECONDS = 5
 
 
 async def follow_output(
-    cluster: Cluster, viewer: Viewer, native_id: str, stream: OutputStream, offset: int
+    clusters: AllClusters, cluster_id: str, viewer: Viewer, native_id: str, stream: OutputStream, offset: int
 ) -> AsyncGenerator[Chunk, None]:
     give_up_at = started_at = None
     last: Chunk | None = None
     while True:
+        # Each time, since a reload may have replaced it.
+        cluster = clusters.still(cluster_id)
         try:
             (job,) = await cluster.sessions.find(viewer, [native_id])
             if job is None or isinstance(job, Problem):

@@ -13,7 +13,9 @@ from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.concurrency.tasks import BackgroundTasks
 from adapters.cluster.lists.filters import ended_at
 from adapters.cluster.lists.paging import Source
+from adapters.cluster.routing import gone
 from adapters.cluster.subscriptions.event_cursor import EventCursor, Mark
+from adapters.cluster.subscriptions.following import Following
 from adapters.cluster.subscriptions.job_events import Batch, Event, EventKind
 from adapters.cluster.subscriptions.sweeps import Done, Loss, News, Request, Sweeper, Swept
 from adapters.model.job import Job, JobState
@@ -67,6 +69,24 @@ class _Teller:
         """Each cluster has given its ends, or has failed to."""
         return all(part.has_reported for part in self._parts.values())
 
+    def _part(self, cluster: str) -> _Part:
+        """To the subscriber, a cluster that joins later has been gone until then."""
+        if cluster not in self._parts:
+            part = self._parts[cluster] = _Part()
+            part.live_problem, part.failure, part.has_reported = gone(cluster), gone(cluster).code, True
+        return self._parts[cluster]
+
+    def add(self, cluster: str) -> Mark:
+        """Takes in a cluster that has joined, and returns the mark to sweep it from."""
+        self._part(cluster).has_reported = False
+        self._cursor.marks[cluster] = mark = self._cursor.mark(cluster)
+        self._text = self._cursor.encode()
+        return mark
+
+    def remove(self, cluster: str) -> None:
+        """Its mark stays in the cursor, for if it comes back. The live events tell the subscriber."""
+        self._parts[cluster].has_reported, self._parts[cluster].sweep_problem = True, None
+
     def batch(self, cluster: str, news: News | Batch) -> Batch | None:
         events = list(self._live(news) if isinstance(news, Batch) else self._swept(cluster, news))
         if not events and self._clock.monotonic() - self._given_at < PROGRESS_SECONDS:
@@ -77,12 +97,12 @@ class _Teller:
     def _live(self, batch: Batch) -> Iterator[Event]:
         for event in batch.events:
             if source := event.source:
-                part = self._parts[source.cluster]
+                part = self._part(source.cluster)
                 part.live_problem, part.observed_at = source.problem, source.observed_at
                 yield from self._outage(source.cluster)
                 continue
             if event.kind is EventKind.CHANGED and event.job.state is JobState.FINISHED:
-                self._parts[event.job.cluster].note_end(event.job)
+                self._part(event.job.cluster).note_end(event.job)
             yield structs.replace(event, cursor=self._text)
 
     def _swept(self, cluster: str, news: News) -> Iterator[Event]:
@@ -125,16 +145,18 @@ class _Teller:
 
 async def with_sweeps(
     live: Callable[[], AsyncGenerator[Batch, None]],
-    clusters: Sequence[Cluster],
+    following: Following,
     request: Request,
     after: EventCursor | None,
     clock: Clock,
 ) -> AsyncGenerator[Batch, None]:
     """The live events begin after the first sweeps, so that none pile up behind a long one."""
     cursor = after or EventCursor(int(clock.wall()), {})
+    clusters, changes_seen = list(following.clusters.values()), following.changes.count
     teller = _Teller(clusters, cursor, clock, lacks_clusters=request.lacks_clusters)
     tasks = BackgroundTasks(keeps_context=True)
     waiting: asyncio.Queue[tuple[str, News | Batch | Exception | None]] = asyncio.Queue(1)
+    sweeping: dict[str, tuple[Sweeper, asyncio.Task[None]]] = {}
 
     async def pass_on(cluster: str, stream: AsyncGenerator[News | Batch, None]) -> None:
         try:
@@ -146,20 +168,43 @@ async def with_sweeps(
         else:
             await waiting.put((cluster, None))
 
+    def sweep(cluster: Cluster, mark: Mark, *, is_new: bool) -> None:
+        sweeper = Sweeper(cluster, request, mark, is_new=is_new)
+        sweeping[cluster.id] = sweeper, tasks.start(pass_on(cluster.id, sweeper.run()))
+
+    def bring_up_to_date() -> None:
+        for name in sweeping.keys() - following.clusters.keys():
+            sweeping.pop(name)[1].cancel()
+            teller.remove(name)
+        for name, cluster in following.clusters.items():
+            if name in sweeping:
+                sweeping[name][0].next_cluster = cluster
+            else:
+                sweep(cluster, teller.add(name), is_new=False)
+
+    def wake() -> None:
+        tasks.start(waiting.put(("", Batch([]))))
+
     is_live = False
     try:
         for each in clusters:
-            tasks.start(pass_on(each.id, Sweeper(each, request, cursor.mark(each.id), is_new=after is None).run()))
-        while True:
-            if not is_live and teller.has_caught_up:
-                is_live = True
-                tasks.start(pass_on("", live()))
-            cluster, news = await waiting.get()
-            if news is None:
-                return
-            if isinstance(news, Exception):
-                raise news
-            if batch := teller.batch(cluster, news):
-                yield batch
+            sweep(each, cursor.mark(each.id), is_new=after is None)
+        with following.changes.calling(wake):
+            while True:
+                if not is_live and teller.has_caught_up:
+                    is_live = True
+                    tasks.start(pass_on("", live()))
+                cluster, news = await waiting.get()
+                if changes_seen != following.changes.count:
+                    changes_seen = following.changes.count
+                    bring_up_to_date()
+                if cluster and cluster not in sweeping:
+                    continue
+                if news is None:
+                    return
+                if isinstance(news, Exception):
+                    raise news
+                if batch := teller.batch(cluster, news):
+                    yield batch
     finally:
         await tasks.cancel()

@@ -86,24 +86,31 @@ News = Swept | Loss | Done
 class Sweeper:
     def __init__(self, cluster: Cluster, request: Request, mark: Mark, *, is_new: bool) -> None:
         """`is_new` is for a subscription with no cursor, which is told of nothing that ended before it began."""
-        self._cluster = cluster
+        self.next_cluster = cluster
+        """The one for the next sweep. It differs from the last sweep's once a reload has replaced that."""
         self._request = request
-        self._visibility = cluster.access.visibility(request.viewer)
-        self._wanted = replace(request.wanted, clusters=None).for_user(self._visibility.user)
+        self._begin_on(cluster)
         self._mark = mark
         self._began = cluster.clock.monotonic() if is_new else None
         self._floor: Mark | None = None
         """When a new subscription began. Its mark may be earlier, for the jobs that were ending then."""
-        self._swept: tuple[int, float, int] | None = None
-        """Of the last sweep: the archive's `moves`, the window's start, and the first row id that it did not see."""
         self._late_told: set[LateEnd] = set()
         self._latest_end = -math.inf
         self._lost_until = -math.inf
         self._losses: set[tuple[ProblemCode, str | None]] = set()
         self._period = self._retry_seconds = float(RETRY_SECONDS)
 
+    def _begin_on(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._visibility = cluster.access.visibility(self._request.viewer)
+        self._wanted = replace(self._request.wanted, clusters=None).for_user(self._visibility.user)
+        self._swept: tuple[int, float, int] | None = None
+        """Of the last sweep: the archive's `moves`, the window's start, and the first row id that it did not see."""
+
     async def run(self) -> AsyncGenerator[News, None]:
         while True:
+            if self.next_cluster is not self._cluster:
+                self._begin_on(self.next_cluster)
             problem = None
             try:
                 async for news in self._sweep():

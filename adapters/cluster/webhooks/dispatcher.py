@@ -51,6 +51,10 @@ class WebhookStatistics:
     pending: int
 
 
+def _maker(webhook: Webhook, viewer_now: ViewerNow) -> Viewer | None:
+    return now if (now := viewer_now(webhook.maker)) and now.can(Scope.READ) else None
+
+
 class Dispatcher:
     def __init__(self, settings: WebhookSettings, store: WebhookStore, clusters: Clusters, clock: Clock) -> None:
         """Raises ValueError if `ca_file` cannot be read."""
@@ -62,6 +66,8 @@ class Dispatcher:
         self._leased_at = -math.inf
         self._known: dict[str, Webhook] = {}
         self._serving: dict[str, asyncio.Task[None]] = {}
+        self._makers: dict[str, Viewer | None] = {}
+        """Whom each webhook's maker stood for in the last round. None for one who is withdrawn."""
         self._tasks = BackgroundTasks()
         self._turns = Turns()
         self._changed = asyncio.Event()
@@ -78,6 +84,13 @@ class Dispatcher:
     def stop(self, webhook_id: str) -> None:
         if task := self._serving.pop(webhook_id, None):
             task.cancel()
+
+    def recheck(self, viewer_now: ViewerNow) -> None:
+        """Stops at once those whose maker's rights have changed. The next round starts them as they now stand."""
+        for name in list(self._serving):
+            if name in self._known and _maker(self._known[name], viewer_now) != self._makers.get(name):
+                self.stop(name)
+        self.wake()
 
     def statistics(self) -> WebhookStatistics:
         outboxes = list(self.outboxes.values())
@@ -116,17 +129,19 @@ class Dispatcher:
         self._known = {name: each for name, each in self._known.items() if name in ids}
         if new := list(ids - self._known.keys()):
             self._known |= {each.webhook.id: each.webhook for each in await self._store.get(new)}
-        makers: dict[str, Viewer | None] = {}
+        current = []
         for webhook in self._known.values():
             if webhook.expires_at <= self._clock.wall():
                 self.stop(webhook.id)
                 await self._end(webhook, "EXPIRED")
             else:
-                makers[webhook.id] = now if (now := viewer_now(webhook.maker)) and now.can(Scope.READ) else None
-        wanted = makers if makers and await self._holds_lease() else {}
-        for name in self._serving.keys() - wanted.keys():
+                current.append(webhook)
+        wanted = current if current and await self._holds_lease() else []
+        # After the last wait, during which the settings may have been reloaded.
+        self._makers = {webhook.id: _maker(webhook, viewer_now) for webhook in wanted}
+        for name in self._serving.keys() - self._makers.keys():
             self.stop(name)
-        for name, viewer in wanted.items():
+        for name, viewer in self._makers.items():
             if name not in self._serving or self._serving[name].done():
                 self._serving[name] = self._tasks.start(self._serve(name, viewer, queries))
 

@@ -137,6 +137,10 @@ class Submissions:
         self._is_stopping = True
         await self._tasks.finish()
 
+    async def finish_present(self) -> None:
+        """Waits for the submissions that are under way now."""
+        await self._tasks.finish_present()
+
     async def submit(self, viewer: Viewer, request: Order) -> SubmitResult:
         """A submission that has been sent runs to its end, even if the client goes away or its deadline passes."""
         name, cluster, progress = (viewer.identity, request.key), request.cluster, _Progress()
@@ -223,7 +227,7 @@ class Submissions:
                 progress.may_have_job = step is Step.RESEND
                 if sent := await self._send(viewer, request, record, step, progress):
                     step, state = Step.ANSWER, await sent
-                    result = await self._answer(viewer, state, replayed=False)
+                    result = await self._answer(viewer, state, replayed=False, sent_to=request.cluster)
                     # The audit line of a request that has given up has no id.
                     if progress.is_given_up and state.is_newly_accepted:
                         audit.found(state.record)
@@ -281,9 +285,12 @@ class Submissions:
                 await asyncio.wait([confirming])
         return confirming
 
-    async def _answer(self, viewer: Viewer, state: State, *, replayed: bool) -> SubmitResult:
+    async def _answer(
+        self, viewer: Viewer, state: State, *, replayed: bool, sent_to: Cluster | None = None
+    ) -> SubmitResult:
+        """`sent_to` is the cluster that has just taken the job, which a reload may since have removed."""
         record, job = state.record, None
-        cluster = self._clusters.get(record.cluster)
+        cluster = sent_to or self._clusters.get(record.cluster)
         if record.native_id and cluster and cluster.admission.standing(viewer) is Standing.ADMITTED:
             job = await placeholder.submitted_job(cluster, viewer, record.native_id, record.origin, ask=replayed)
         problem = record.problem

@@ -66,8 +66,7 @@ class Credentials:
     def login_keys(self, hop: Hop, *, is_jump: bool) -> Iterator[paramiko.PKey]:
         """Yields the login user's keys lazily, so that the agent is asked only when it is needed."""
         key_file, named = self.settings.key_file, self.settings.certificate_file
-        if named and not _read_certificate(named):
-            raise ConnectError(Step.SETTINGS, f"{named} is not a readable certificate. Check ssh.certificate_file.")
+        _require_certificate(named)
         certificates = (named, *hop.certificate_files) if named else hop.certificate_files
         if key_file:
             try:
@@ -107,6 +106,30 @@ class Credentials:
         else:
             remedy = "Check that the key at ssh.user_key_file is in that account's authorized_keys."
         return ConnectError(Step.LOGIN, f"{address} refused the login of {user}. {remedy}")
+
+
+def check_files(settings: SshSettings) -> None:
+    """Raises ConnectError for a file that the settings name, and that no login could use."""
+    for setting in ("key_file", "certificate_file", "known_hosts", "config_file"):
+        if path := getattr(settings, setting):
+            try:
+                path.open("rb").close()
+            except OSError as error:
+                message = f"{path} (ssh.{setting}) cannot be read: {error.strerror}. Check the path."
+                raise ConnectError(Step.SETTINGS, message) from None
+    if settings.ca_key_file:
+        _read_key(settings.ca_key_file, "ca_key_file")
+    # The system's ssh knows more kinds of key than this module does.
+    if settings.client == "paramiko":
+        _require_certificate(settings.certificate_file)
+        if settings.key_file:
+            with suppress(_LockedKeyError):  # The agent may hold it.
+                _read_key(settings.key_file, "key_file")
+
+
+def _require_certificate(path: Path | None) -> None:
+    if path and not _read_certificate(path):
+        raise ConnectError(Step.SETTINGS, f"{path} is not a readable certificate. Check ssh.certificate_file.")
 
 
 def _certify(user: str, authority: PrivateKey, seconds: int) -> Certified:

@@ -49,6 +49,6 @@ class BoundedConnection(asyncio.Protocol):
             self._write_watch = None
 
 
-def with_limits(limits: Limits, connection: type[BoundedConnection]) -> type[asyncio.Protocol]:
+def with_limits(limits: Limits, connection: type[BoundedConnection]) -> type[BoundedConnection]:
     """A subclass that carries the limits, since uvicorn makes the connections and passes them nothing of ours."""
     return type(connection.__name__, (connection,), {"limits": limits})

@@ -10,7 +10,8 @@ from starlette.types import Receive, Send
 
 from adapters.model.viewer import Viewer
 from gateway.auth.oidc import EXPIRED
-from gateway.common.refusals import unauthenticated
+from gateway.common.refusals import Refusal, unauthenticated
+from gateway.web.backend import Backend
 from gateway.web.endpoint.exchange import Exchange, error_entries, seconds_to_expiry
 from gateway.web.endpoint.payload import Parameters
 from schema.execution.json_text import JOINED_BYTES, Text, joined
@@ -31,14 +32,15 @@ class EventStream:
         self._writing = asyncio.Lock()
 
     async def run(
-        self, parameters: Parameters, viewer: Viewer, headers: list[tuple[bytes, bytes]], stopping: asyncio.Event
+        self, parameters: Parameters, viewer: Viewer, headers: list[tuple[bytes, bytes]], backend: Backend
     ) -> None:
         await self._send({"type": "http.response.start", "status": 200, "headers": headers + _HEADERS})
         try:
             operation = await self._exchange.prepare(parameters, viewer)
             work = asyncio.create_task(self._exchange.relay(operation, parameters, viewer, self._write))
             if operation.kind == "subscription":
-                is_complete = await self._supervise(work, seconds_to_expiry(viewer), stopping.wait())
+                ends = backend.stopping.wait(), backend.withdrawal(viewer)
+                is_complete = await self._supervise(work, seconds_to_expiry(viewer), *ends)
             elif operation.kind == "query":
                 if not (is_complete := await self._supervise(work, None)):
                     self._exchange.abandon()
@@ -54,8 +56,12 @@ class EventStream:
     async def _supervise(
         self, work: asyncio.Task[None], seconds: float | None, *ends: Coroutine[Any, Any, Any]
     ) -> bool:
-        """Whether the work reached its own end. A hang-up, the token's expiry or any of `ends` cancels it."""
-        tasks = [work, *map(asyncio.create_task, (self._send_heartbeats(), hang_up(self._receive), *ends))]
+        """Whether the work reached its own end. A hang-up, the token's expiry or any of `ends` cancels it.
+
+        One of `ends` may give a Refusal, which is then raised.
+        """
+        others = self._send_heartbeats(), hang_up(self._receive), *ends
+        tasks: list[asyncio.Task[Any]] = [work, *map(asyncio.create_task, others)]
         try:
             done, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -64,8 +70,9 @@ class EventStream:
             await asyncio.wait(tasks)
         if not done:
             raise unauthenticated(EXPIRED)
-        if work in done:
-            work.result()
+        for task in done:
+            if isinstance(outcome := task.result(), Refusal):
+                raise outcome
         return work in done
 
     async def _write(self, results: list[Text]) -> None:

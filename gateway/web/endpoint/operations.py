@@ -66,7 +66,7 @@ async def answer_operation(backend: Backend, scope: Scope, receive: Receive, sen
                     raise malformed(message, HTTPStatus.NOT_ACCEPTABLE)
                 exchange.transport = "sse"
                 with backend.subscriptions.hold(viewer):
-                    await EventStream(exchange, receive, send).run(parameters, viewer, reply_headers, backend.stopping)
+                    await EventStream(exchange, receive, send).run(parameters, viewer, reply_headers, backend)
                 return
             body = await backend.service.execute(operation, parameters.variables, viewer, exchange.id)
     except ClientDisconnect:

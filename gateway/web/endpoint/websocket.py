@@ -108,19 +108,22 @@ class Session:
         """These are never cancelled: a client's leaving must not cut a submission in half."""
 
     async def run(self) -> None:
-        """Serves the socket. It ends by raising Closing, once all of the socket's operations have ended."""
+        """Serves the socket. It ends by raising Closing or a Refusal, once all of its operations have ended."""
         await self._socket.acknowledge()
         listening = asyncio.create_task(self._listen())
-        stopping = asyncio.create_task(self._backend.stopping.wait())
+        withdrawal = asyncio.create_task(self._backend.withdrawal(self._viewer))
+        ends = listening, withdrawal, asyncio.create_task(self._backend.stopping.wait())
         try:
             done, _ = await asyncio.wait(
-                (listening, stopping), timeout=seconds_to_expiry(self._viewer), return_when=asyncio.FIRST_COMPLETED
+                ends, timeout=seconds_to_expiry(self._viewer), return_when=asyncio.FIRST_COMPLETED
             )
         finally:
-            tasks = {listening, stopping, *self._running}
+            tasks = {*ends, *self._running}
             for task in tasks - self._mutations:
                 task.cancel()
             await asyncio.wait(tasks)
+        if withdrawal in done:
+            raise withdrawal.result()
         if listening in done:
             raise Closing(*listening.result())
         raise Closing(Close.RESTARTING, "The gateway is stopping.") if done else Closing(Close.FORBIDDEN, EXPIRED)

@@ -15,7 +15,7 @@ from adapters.cluster.admission import Standing
 from adapters.cluster.commands.unix_users import REFRESH_SECONDS, RETRY_SECONDS, TRUSTED_SECONDS
 from adapters.cluster.reads import poller
 from adapters.cluster.settings import AccessSettings
-from adapters.cluster.subscriptions import guard
+from adapters.cluster.subscriptions import following
 from adapters.cluster.subscriptions.event_cursor import EventCursor
 from adapters.model.viewer import Scope, Viewer
 from tests.adapters.cluster.directory import Directory
@@ -30,7 +30,7 @@ EVENTS = "subscription($after: String) { jobEvents(after: $after) { kind jobId c
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr(guard, "CHECK_SECONDS", 0.02)
+    monkeypatch.setattr(following, "CHECK_SECONDS", 0.02)
     monkeypatch.setattr(poller, "SHORTEST_POLL_SECONDS", 0.02)
 
 
@@ -184,12 +184,17 @@ async def test_whoever_leaves_the_group_loses_the_cluster_its_streams_and_their_
     directory.put(ME, "physics")
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
         assert (await stage.submit(idempotencyKey="k"))["job"]["id"] == "a:101"
-        async with aclosing(stage.subscribe("subscription { jobEvents { kind } }")) as results:
-            while (await anext(results))["data"]["jobEvents"]["kind"] != "SYNCED":
-                pass
+        to_all = "subscription { jobEvents { kind source { problem { code } } } }"
+        to_a = 'subscription { jobEvents(filter: {clusters: ["a"]}) { kind } }'
+        async with aclosing(stage.subscribe(to_all)) as of_all, aclosing(stage.subscribe(to_a)) as of_a:
+            for results in (of_all, of_a):
+                while (await anext(results))["data"]["jobEvents"]["kind"] != "SYNCED":
+                    pass
             directory.put(ME)
             stage.clock.advance(REFRESH_SECONDS)
-            assert codes([each async for each in results][-1]) == ["FORBIDDEN"]
+            assert codes([each async for each in of_a][-1]) == ["NOT_FOUND"]
+            while (await anext(of_all))["data"]["jobEvents"]["source"] != {"problem": {"code": "NOT_FOUND"}}:
+                pass
         assert await seen(stage, OWNER) == "b"
         assert await stage.ask('{ submission(idempotencyKey: "k") { status job { id } } }') == {
             "status": "ACCEPTED",
@@ -211,7 +216,7 @@ async def test_a_stream_tells_of_no_job_on_an_old_yes(tmp_path, directory):
         assert codes(rest[-1]) == ["COMMAND_FAILED"]
 
 
-async def test_a_stream_that_lacks_an_undecided_cluster_keeps_its_place_there_and_ends_when_it_is_admitted(
+async def test_a_stream_that_lacks_an_undecided_cluster_keeps_its_place_there_and_takes_it_in_when_admitted(
     tmp_path, directory
 ):
     directory.put("carol", "physics")
@@ -224,7 +229,8 @@ async def test_a_stream_that_lacks_an_undecided_cluster_keeps_its_place_there_an
                 pass
             directory.recover()
             await becomes(stage, Standing.ADMITTED)
-            assert [each async for each in results][-1]["errors"][0]["extensions"]["retryable"]
+            while (await anext(results))["data"]["jobEvents"]["jobId"] != "a:3":
+                pass
         async with aclosing(stage.subscribe(EVENTS, CAROL, after=event["cursor"])) as results:
             assert (await anext(results))["data"]["jobEvents"]["jobId"] == "a:3"
 
