@@ -79,6 +79,13 @@ def install_group(group: str) -> None:
     once(group, lock.read_bytes(), install)
 
 
+def install_hpcql() -> None:
+    pip_install("--no-build-isolation", "--editable", ROOT)
+    # pip does not compile an editable package, which would add two fifths to the first start. A file that does not
+    # compile is no reason to stop here: it is reported when it is imported.
+    subprocess.run([PYTHON, "-I", "-m", "compileall", "-qq", "adapters", "gateway", "schema"], cwd=ROOT)
+
+
 def build_explorer() -> None:
     assets = runpy.run_path(str(ASSETS))
     failed, attempt = VENV / "stamps" / "explorer-failed", f"{shutil.which('npm')} {assets['ASSETS']}"
@@ -107,7 +114,7 @@ def main(groups: list[str]) -> None:
         install_group(group)
     # The command holds absolute paths, so a checkout that was moved installs it again.
     project = bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()
-    once("hpcql", project, lambda: pip_install("--no-build-isolation", "--editable", ROOT))
+    once("hpcql", project, install_hpcql)
     build_explorer()
 
 
