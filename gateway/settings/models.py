@@ -50,6 +50,8 @@ class ServerSettings(Table):
     """Who may read `/metrics`. `token` asks for one with `read_all`."""
     compression: Annotated[Literal["remote", "always", "never"], AnyCase] = "remote"
     """When big replies are gzipped. `remote` spares clients on this machine, for whom it only costs time."""
+    federation: bool = False
+    """Whether the gateway is also a subgraph of Apollo Federation 2, with `_service` and `_entities`."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     """`debug` adds every request and every command."""
     log_format: Annotated[Literal["auto", "text", "json"], AnyCase] = "auto"

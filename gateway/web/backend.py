@@ -44,7 +44,7 @@ class Backend:
                 observer=metrics.count_command,
                 webhooks=settings.webhooks,
             )
-            self.service = Service(self.fleet, limits, metrics.count_fallback)
+            self.service = Service(self.fleet, limits, metrics.count_fallback, is_subgraph=settings.server.federation)
         except (ProblemError, ValueError) as error:
             raise StartupError(str(error)) from None
         self.rate = RequestRate(store, limits)
