@@ -67,8 +67,8 @@ class Shell:
 
     async def prepare(self, command: Command, seconds: float, answer_seconds: float, link: Link) -> None:
         """Sends the command and all its stdin. Only one that is safe to repeat starts, so a failure can be retried."""
-        # A download may be compressed already, and on a fast link gzip would limit its speed.
-        compress = link.should_compress and not command.is_bulk
+        # Only reads have long replies. A download may be compressed already, and gzip would limit its speed.
+        compress = link.should_compress and command.is_repeatable and not command.is_bulk
         define = partial(script.define, command=command, exported=self._exported, seconds=seconds, compress=compress)
         try:
             async with asyncio.timeout(answer_seconds):

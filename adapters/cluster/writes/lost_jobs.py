@@ -93,7 +93,7 @@ class LostJobFinder:
     ) -> Finding:
         """`is_past_grace`: searches have had no suspect for so long that a late job, or its record, would show."""
         owner, session = details.owner, await cluster.sessions.of_user(details.owner)
-        site, scheduler, run = await session.ready(), session.scheduler, cluster.runners.of(owner)
+        site, scheduler, run = await session.ready(), session.scheduler, cluster.runners.for_reading(owner)
         seconds, lane = cluster.settings.deadline_seconds, cluster.sessions.accounting_lane
         async with Deadline(seconds, "Looking for the job"), lane.turn(owner):
             await session.cluster_clock.sync()

@@ -18,6 +18,10 @@ LONG_BYTES = 3_000_000
 LONG = f"head -c {LONG_BYTES} /dev/zero"
 
 
+def read(text, *arguments, **options):
+    return sh(text, *arguments, **{"is_repeatable": True, **options})
+
+
 @pytest.fixture
 def compressing(opened, ssh):
     return opened({**ssh, "compression": "always"})
@@ -25,7 +29,7 @@ def compressing(opened, ssh):
 
 async def share_on_the_wire(transport, relay, **options):
     before = relay.bytes_down
-    assert await transport.run(sh(LONG, **options)) == Reply(0, bytes(LONG_BYTES))
+    assert await transport.run(read(LONG, **options)) == Reply(0, bytes(LONG_BYTES))
     return (relay.bytes_down - before) / LONG_BYTES
 
 
@@ -59,7 +63,7 @@ def test_only_a_link_whose_recent_round_trips_are_all_long_is_compressed():
     assert link.should_compress
 
 
-async def test_a_far_cluster_compresses_by_default_whatever_sshd_allows_but_not_downloads(opened, ssh, relay, sshd):
+async def test_a_far_cluster_compresses_by_default_whatever_sshd_allows_but_only_reads(opened, ssh, relay, sshd):
     relay.target_port, relay.delay_seconds = sshd("Compression no").port, compression.FAR_SECONDS
     transport = opened({**ssh, "port": relay.port, "compression": "auto"})
     await whoami(transport)
@@ -67,6 +71,7 @@ async def test_a_far_cluster_compresses_by_default_whatever_sshd_allows_but_not_
     assert await share_on_the_wire(transport, relay) < 0.1
     transport = opened({**ssh, "port": relay.port, "compression": "always"})
     assert await share_on_the_wire(transport, relay, is_bulk=True) > 1
+    assert await share_on_the_wire(transport, relay, is_repeatable=False) > 1
 
 
 async def test_a_near_cluster_does_not_compress(opened, base, relay, monkeypatch):
@@ -88,27 +93,26 @@ async def test_a_login_node_without_gnu_split_or_without_gzip_still_answers(
     monkeypatch.setattr(script, "GZIP_COMMANDS", commands)
     transport = opened({**base, "port": relay.port, "compression": "always"})
     assert (await share_on_the_wire(transport, relay) < 0.1) == is_compressed
-    assert await transport.run(sh("printf err >&2; exit 3")) == Reply(3, b"", b"err")
+    assert await transport.run(read("printf err >&2; exit 3")) == Reply(3, b"", b"err")
 
 
 async def test_a_reply_is_exactly_what_the_command_gave(opened, ssh):
     transport = opened({**ssh, "compression": "always"}, env={"GZIP": "--list", "SHELL": "/bin/false"})
     noise = random.Random(1).randbytes(700_000)
-    for options in ({}, {"is_repeatable": True}):
-        assert await transport.run(sh("printf out; printf err >&2; exit 3", **options)) == Reply(3, b"out", b"err")
-        assert await transport.run(Command(("true",), **options)) == Reply(0)
-        assert (await transport.run(Command(("no-such-command",), **options))).exit_code == 127
-        assert (await transport.run(sh("kill -9 $$", **options))).exit_code == 137
-        for stdin in (noise[:100], noise):
-            assert await transport.run(Command(("cat",), stdin, **options)) == Reply(0, stdin)
-    assert (await transport.run(Command(("ls", "/proc/self/fd")))).text.split() == list("0123")
-    assert "SigIgn:\t0000000000000000" in (await transport.run(sh("cat /proc/$$/status"))).text
-    assert "hpcql_" not in (await transport.run(Command(("env",)))).text.lower()
+    assert await transport.run(read("printf out; printf err >&2; exit 3")) == Reply(3, b"out", b"err")
+    assert await transport.run(read("true")) == Reply(0)
+    assert (await transport.run(Command(("no-such-command",), is_repeatable=True))).exit_code == 127
+    assert (await transport.run(read("kill -9 $$"))).exit_code == 137
+    for stdin in (noise[:100], noise):
+        assert await transport.run(read("cat", stdin=stdin)) == Reply(0, stdin)
+    assert (await transport.run(read("ls /proc/self/fd"))).text.split() == list("0123")
+    assert "SigIgn:\t0000000000000000" in (await transport.run(read("cat /proc/$$/status"))).text
+    assert "hpcql_" not in (await transport.run(read("env"))).text.lower()
 
 
 async def test_a_long_reply_is_handed_on_while_its_command_runs(compressing, scratch):
     has_begun = threading.Event()
-    command = sh(f'{LONG}; until [ -e "$1/go" ]; do sleep 0.02; done', scratch)
+    command = read(f'{LONG}; until [ -e "$1/go" ]; do sleep 0.02; done', scratch)
     running = asyncio.create_task(compressing.run(command, stream=lambda piece: has_begun.set()))
     await until(has_begun.is_set)
     (scratch / "go").touch()
@@ -116,9 +120,9 @@ async def test_a_long_reply_is_handed_on_while_its_command_runs(compressing, scr
 
 
 async def test_the_limit_on_a_reply_counts_what_is_inflated(compressing):
-    assert len((await compressing.run(sh(LONG, max_output_bytes=LONG_BYTES))).stdout) == LONG_BYTES
+    assert len((await compressing.run(read(LONG, max_output_bytes=LONG_BYTES))).stdout) == LONG_BYTES
     for text in (LONG, "yes", "yes >&2"):
-        error = await failure(compressing, sh(text, max_output_bytes=LONG_BYTES - 1))
+        error = await failure(compressing, read(text, max_output_bytes=LONG_BYTES - 1))
         assert (error.problem.code, error.may_have_run) == (ProblemCode.LIMIT_EXCEEDED, True)
 
 
@@ -135,6 +139,6 @@ async def test_the_deadline_stops_the_command(compressing):
 async def test_a_reply_that_gzip_spoils_is_an_error_and_never_a_shorter_reply(opened, base, monkeypatch, broken):
     # The trial's input is an empty line, for which this gzip works.
     monkeypatch.setattr(script, "GZIP_COMMANDS", (f"""sh -c 'read -r line; [ -z "$line" ] || {{ {broken}; }}'""",))
-    error = await failure(opened({**base, "compression": "always"}), Command(("seq", "1000")))
+    error = await failure(opened({**base, "compression": "always"}), read("seq 1000"))
     assert (error.problem.code, error.may_have_run) == (ProblemCode.COMMAND_FAILED, True)
     assert "ssh.compression" in error.problem.message
