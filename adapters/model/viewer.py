@@ -49,8 +49,8 @@ class Viewer:
     """Not compared, so that one user's subscriptions share their results whichever token each came with."""
     accounts: frozenset[str] = frozenset()
     """With READ_ACCOUNTS, the viewer sees the jobs charged to these. Each is `ACCOUNT` or `CLUSTER:ACCOUNT`."""
-    portal: "Viewer | None" = field(default=None, compare=False)
-    """Whoever signed in with ACT_FOR and named this user."""
+    portal: "Viewer | None" = None
+    """Whoever signed in with ACT_FOR and named this user. It is compared, since a result may hold download links."""
 
     def can(self, scope: Scope) -> bool:
         if scope in self.scopes:
