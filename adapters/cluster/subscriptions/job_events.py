@@ -200,6 +200,12 @@ class ClusterFeed:
     def is_over(self) -> bool:
         return self._native_ids is not None and self._is_synced and not self._followed
 
+    @property
+    def has_untold_changes(self) -> bool:
+        """Whether rounds wait that a successor could not make up for. Named jobs are simply looked up again."""
+        is_following = self._native_ids is None and self._is_synced and self._handed_over is None
+        return is_following and self._inbox.has_unread(self.cluster.id)
+
     def join(self, cluster: Cluster) -> None:
         """Begins to follow the cluster. Called again with its successor, it goes on from the rounds that were read."""
         if self.session and self._is_synced:
@@ -208,6 +214,7 @@ class ClusterFeed:
             else:
                 self._native_ids = [ref.text for ref in self._followed]
         self._joined.close()
+        self._inbox.drop(cluster.id)
         visibility = cluster.access.visibility(self._viewer)
         self.interest = _Interest(visibility, self._wanted.for_user(visibility.user), self._mode)
         self.cluster, self.session, self._has_looked_up = cluster, None, False

@@ -43,8 +43,7 @@ class _Feeds(dict[str, ClusterFeed]):
                 elif not feed.is_over:
                     raise ProblemError(gone(name))
             elif present[name] is not feed.cluster:
-                # What the old cluster's poller has found is told first.
-                if self.inbox.has_unread(name):
+                if feed.has_untold_changes:
                     is_behind = True
                 else:
                     feed.join(present[name])

@@ -14,6 +14,7 @@ from adapters.cluster.internal_errors import internal
 from adapters.cluster.jobs.arrays import restarts, without_tasks
 from adapters.cluster.jobs.visibility import public
 from adapters.cluster.lists.paging import Source
+from adapters.cluster.routing import gone
 from adapters.cluster.store.webhooks import Delivery, Webhook
 from adapters.cluster.subscriptions.job_events import Batch, Event, EventKind
 from adapters.cluster.webhooks.outbox import Outbox
@@ -89,7 +90,8 @@ class Follower:
                 await self._queue(batch, since)
 
     async def _note(self, source: Source) -> None:
-        if source.problem is None:
+        # A cluster that a reload has removed is no obstacle to a webhook for all clusters.
+        if source.problem is None or source.problem == gone(source.cluster):
             self._outages.pop(source.cluster, None)
         elif source.problem.code in _LOSSES:
             await self._outbox.settle(loss=source.problem)

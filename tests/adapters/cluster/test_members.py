@@ -34,6 +34,15 @@ def reload(stage, **changes):
     stage.fleet.reload(stage.fleet.plan_reload(settings))
 
 
+async def next_scene(stage):
+    """One that only a successor of `a` sees, since the poller of `a` hangs from now on."""
+    stage.scene.gate.clear()
+    asked = stage.scene.calls.total()
+    await until(lambda: stage.scene.calls.total() > asked)
+    stage.scenes["a"] = Scene()
+    return stage.scenes["a"]
+
+
 def events(stage, arguments="arrays: COLLAPSED"):
     fields = "kind jobId previousState job { state outcome } source { cluster { id } problem { code } }"
     return aclosing(stage.subscribe(f"subscription {{ jobEvents({arguments}) {{ {fields} }} }}"))
@@ -108,10 +117,7 @@ async def test_a_subscriber_of_a_replaced_cluster_is_told_what_changed_meanwhile
     stage.scene.queue = [job(1), job(2, "RUNNING"), job(3), job(4)]
     async with events(stage, arguments) as stream:
         await take(stream, 5)
-        old, earlier = stage.fleet.clusters["a"], stage.scene
-        # The old cluster's poller hangs, so that only the new one can see the changes.
-        earlier.gate.clear()
-        stage.scenes["a"] = scene = Scene()
+        old, scene = stage.fleet.clusters["a"], await next_scene(stage)
         scene.queue, scene.accounting = [job(1, "RUNNING"), job(4)], [job(2, "FAILED")]
         reload(stage, a=RECONNECTS)
         assert stage.fleet.clusters["a"] is not old
@@ -122,12 +128,23 @@ async def test_a_subscriber_of_a_replaced_cluster_is_told_what_changed_meanwhile
         assert old.sessions.statistics().subscribers == 0
 
 
+async def test_changes_that_a_slow_subscriber_has_not_read_are_told_before_the_successors(stage):
+    stage.scene.queue = [job(1)]
+    async with events(stage) as stream:
+        await take(stream, 2)
+        stage.scene.queue = [job(1, "HELD")]
+        listings = stage.scene.calls["list"]
+        await until(lambda: stage.scene.calls["list"] > listings + 1)
+        (await next_scene(stage)).queue = [job(1, "RUNNING")]
+        reload(stage, a=RECONNECTS)
+        assert await take(stream, 2) == ["CHANGED a:1 QUEUED HELD", "CHANGED a:1 HELD RUNNING"]
+
+
 async def test_a_task_that_ended_while_its_cluster_was_replaced_is_told(stage):
     stage.scene.queue = [job("7_1", "RUNNING"), job("7_2", "RUNNING")]
     async with events(stage, "arrays: EXPANDED") as stream:
         await take(stream, 3)
-        stage.scene.gate.clear()
-        stage.scenes["a"] = scene = Scene()
+        scene = await next_scene(stage)
         scene.queue, scene.accounting = [job("7_2", "RUNNING")], [job("7_1", "SUCCEEDED")]
         reload(stage, a=RECONNECTS)
         assert await take(stream) == ["CHANGED a:7_1 RUNNING SUCCEEDED"]
@@ -137,8 +154,7 @@ async def test_a_replacement_that_is_down_is_an_outage_and_its_repair_leaves_no_
     stage.scene.queue = [job(1)]
     async with events(stage) as stream:
         await take(stream, 2)
-        stage.scene.gate.clear()
-        stage.scenes["a"] = scene = Scene()
+        scene = await next_scene(stage)
         scene.queue = DOWN
         reload(stage, a=RECONNECTS)
         assert await take(stream) == ["SOURCE a SCHEDULER_UNAVAILABLE"]

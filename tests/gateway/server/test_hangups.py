@@ -90,7 +90,7 @@ def test_a_withdrawn_token_loses_its_download_and_removing_auth_lets_nobody_in(t
             assert [status_for(gateway, each) for each in ("old", "None")] == [401, 401]
             assert gateway.http.post(gateway.url, json={"query": VIEWER}).status_code == 401
             wait_for(lambda: "Nobody can sign in" in gateway.log_text())
-            assert gateway.log_text().count("Logged in to") == 2  # Once for commands, and once for downloads.
+            assert "clusters_reconnected" not in gateway.log_text()
 
 
 @contextmanager

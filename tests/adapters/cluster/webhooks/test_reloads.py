@@ -1,9 +1,13 @@
 """Webhooks of a gateway whose settings are reloaded."""
 
+from unittest.mock import patch
+
+from adapters.schedulers.registry import SCHEDULERS
 from gateway.common.tokens import digest
 from gateway.settings.auth import AuthSettings
 from gateway.web.reloading import Reloader
 from tests.adapters.cluster.webhooks.hooked import TOKENS, until
+from tests.stage import Scene, _scripted, job
 
 
 async def reload(gateway, tokens=TOKENS, **cluster):
@@ -23,6 +27,18 @@ async def test_a_withdrawn_tokens_webhook_stops_and_goes_on_if_the_token_comes_b
         assert (gateway.is_sending, receiver.posts) == (False, [])
         await reload(gateway)
         await receiver.takes("a:1")
+
+
+async def test_a_cluster_that_is_removed_is_no_problem_of_a_webhook_for_all(site, receiver):
+    quick = {"scheduler": "slurm", "cache_seconds": 0, "min_refresh_seconds": 0}
+    with patch.dict(SCHEDULERS, {"slurm": _scripted({"a": site.scene, "b": Scene()}, site.clock)}):
+        async with site.gateway(more={"clusters": {"a": quick, "b": quick}}) as gateway:
+            await gateway.create(receiver.url, states=["QUEUED"])
+            await until(lambda: gateway.fleet.statistics()["b"].subscribers)
+            await reload(gateway)
+            site.scene.queue = [job(1, submitted_at=site.clock.true_time())]
+            await receiver.takes("a:1")
+            assert (await gateway.webhooks())[0]["lastProblem"] is None
 
 
 async def test_a_narrowed_tokens_webhook_sends_only_what_it_may_see_now_on_a_replaced_cluster_too(site, receiver):
