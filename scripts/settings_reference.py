@@ -54,19 +54,23 @@ def row(*cells: str) -> str:
     return f"| {' | '.join(' '.join(cell.split()) for cell in (each.replace('|', '&#124;') for each in cells))} |\n"
 
 
-def describe(section: Section) -> str:
+def describe(section: Section, everything: list[Section]) -> str:
+    opening = f"\n### `{section.heading}`\n\n{' '.join(section.description.split())}"
+    if (first := next(each for each in everything if each.keys == section.keys)) is not section:
+        return f"{opening} The keys are those of `{first.heading}`.\n"
     rows = [
         row(f"`{key}`", kind(field.annotation), default(field), reloads(section, key), field.description or "")
         for key, field in section.keys.items()
         if not table_in(field.annotation)
     ]
     table = "".join(["\n", row(*COLUMNS), row(*["---"] * len(COLUMNS)), *rows]) if rows else ""
-    return f"\n### `{section.heading}`\n\n{' '.join(section.description.split())}\n{table}"
+    return f"{opening}\n{table}"
 
 
 def main() -> None:
     present = PAGE.read_text()
-    reference = "".join(describe(section) for section in sections(Settings) if section.path and section.keys)
+    tables = [section for section in sections(Settings) if section.path and section.keys]
+    reference = "".join(describe(section, tables) for section in tables)
     fresh = present.partition(MARK)[0] + MARK + reference
     if "--check" not in sys.argv:
         PAGE.write_text(fresh)

@@ -20,8 +20,8 @@ _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _FIELD = re.compile(r'"((?:\\"|""|[^"])*+)"(?![^\s,;])|(#.*)|([^\s,;]+)')
 _IDENTITY = r'"?(?:identity|id|oid|sub|subject|dn|eppn|upn|e-?mail|claim|name|(?:preferred_)?username)"?'
 _USER = r'"?(?:unix|local|linux)?[ _-]?(?:user[ _-]?(?:name)?|account|login)"?'
-_HEADINGS = re.compile(rf"{_IDENTITY} *([,;\t ])\s*{_USER}", re.IGNORECASE)
-_REVERSED_HEADINGS = re.compile(rf"{_USER} *([,;\t ])\s*{_IDENTITY}", re.IGNORECASE)
+_HEADINGS = re.compile(rf"{_IDENTITY} ?([,;\t ])\s*{_USER}", re.IGNORECASE)
+_REVERSED_HEADINGS = re.compile(rf"{_USER} ?([,;\t ])\s*{_IDENTITY}", re.IGNORECASE)
 _QUOTES = '"\u2018\u2019\u201c\u201d\u201e\u00ab'
 
 
@@ -38,9 +38,9 @@ def read_user_map(file: Path, *, fold_case: bool) -> dict[str, str]:
     separator, is_reversed = "\t", False
     for number, line in enumerate(_read(file).split("\n"), 1):
         try:
-            if not (fields := _fields(line, separator)):
+            if not line or not (fields := _fields(line, separator)):
                 continue
-            row = line.strip(" \t,;")
+            row = re.sub(" +", " ", line.strip(" \t,;"))
             if headings := _HEADINGS.fullmatch(row) or _REVERSED_HEADINGS.fullmatch(row):
                 if users:
                     raise ValueError("these are headings, but lines come before them. Start a title with #")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
@@ -109,10 +109,21 @@ class Backend:
             return unauthenticated("The token has been withdrawn. Get a new one.")
         return None if now == viewer else unauthenticated("What the token may do has changed. Connect again.")
 
-    async def withdrawal(self, viewer: Viewer) -> Refusal:
-        """Waits until the viewer's streams must end."""
+    async def withdrawal(self, viewer: Viewer, authorization: str) -> Refusal:
+        """Waits until the viewer's streams must end: after a reload, or once an opaque token's provider disowns it."""
+        signed_in, seconds = viewer.portal or viewer, None
         while (refusal := self.refusal_now(viewer)) is None:
-            await self.fleet.next_reload()
+            if signed_in.sign_in and signed_in.sign_in.is_opaque:
+                try:
+                    seconds = await self._authenticator.recheck(signed_in, authorization)
+                except Refusal as error:
+                    return error
+                # A reload may have come while the provider was asked.
+                if refusal := self.refusal_now(viewer):
+                    break
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.fleet.next_reload()
         return refusal
 
     def viewer_now(self, earlier: Viewer) -> Viewer | None:
@@ -141,4 +152,5 @@ class Backend:
                 refusal = forbidden("This page may not use the site's sign-in. Add its origin to cors_origins.")
             if not settings.auth or authorization.strip().lower() in ("", "bearer"):
                 raise refusal
-        return await self._authenticator.viewer(authorization)
+        client = scope.get("client")
+        return await self._authenticator.viewer(authorization, client[0] if client else "")

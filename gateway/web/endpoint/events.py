@@ -32,14 +32,19 @@ class EventStream:
         self._writing = asyncio.Lock()
 
     async def run(
-        self, parameters: Parameters, viewer: Viewer, headers: list[tuple[bytes, bytes]], backend: Backend
+        self,
+        parameters: Parameters,
+        viewer: Viewer,
+        authorization: str,
+        headers: list[tuple[bytes, bytes]],
+        backend: Backend,
     ) -> None:
         await self._send({"type": "http.response.start", "status": 200, "headers": headers + _HEADERS})
         try:
             operation = await self._exchange.prepare(parameters, viewer)
             work = asyncio.create_task(self._exchange.relay(operation, parameters, viewer, self._write))
             if operation.kind == "subscription":
-                ends = backend.stopping.wait(), backend.withdrawal(viewer)
+                ends = backend.stopping.wait(), backend.withdrawal(viewer, authorization)
                 is_complete = await self._supervise(work, seconds_to_expiry(viewer), *ends)
             elif operation.kind == "query":
                 if not (is_complete := await self._supervise(work, None)):

@@ -42,7 +42,7 @@ async def answer_websocket(backend: Backend, scope: Scope, receive: Receive, sen
         exchange.viewer = viewer = await backend.sign_in(scope, authorization)
         await backend.rate.admit(viewer)
         with backend.sockets.hold(viewer):
-            await Session(backend, socket, viewer, client).run()
+            await Session(backend, socket, viewer, client).run(authorization)
     except Closing as closing:
         await socket.close(closing.code, closing.reason)
     except Refusal as error:

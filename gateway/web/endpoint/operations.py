@@ -66,7 +66,8 @@ async def answer_operation(backend: Backend, scope: Scope, receive: Receive, sen
                     raise malformed(message, HTTPStatus.NOT_ACCEPTABLE)
                 exchange.transport = "sse"
                 with backend.subscriptions.hold(viewer):
-                    await EventStream(exchange, receive, send).run(parameters, viewer, reply_headers, backend)
+                    stream = EventStream(exchange, receive, send)
+                    await stream.run(parameters, viewer, authorization, reply_headers, backend)
                 return
             body = await backend.service.execute(operation, parameters.variables, viewer, exchange.id)
     except ClientDisconnect:

@@ -107,11 +107,11 @@ class Session:
         self._mutations: set[asyncio.Task[Any] | None] = set()
         """These are never cancelled: a client's leaving must not cut a submission in half."""
 
-    async def run(self) -> None:
+    async def run(self, authorization: str) -> None:
         """Serves the socket. It ends by raising Closing or a Refusal, once all of its operations have ended."""
         await self._socket.acknowledge()
         listening = asyncio.create_task(self._listen())
-        withdrawal = asyncio.create_task(self._backend.withdrawal(self._viewer))
+        withdrawal = asyncio.create_task(self._backend.withdrawal(self._viewer, authorization))
         ends = listening, withdrawal, asyncio.create_task(self._backend.stopping.wait())
         try:
             done, _ = await asyncio.wait(
