@@ -19,12 +19,13 @@ Keys = tuple[str, ...]
 Flat = tuple[Keys, Sequence[str]]
 """A record's keys and their values, in order and with repeats. No value holds a SEPARATOR."""
 
-# Learning a layout costs about as much as parsing so many records, so at worst it doubles the work.
-MISSES_BEFORE_LEARNING = 64
+# Learning a layout costs about as much as parsing so many records, so a rare one is not worth it.
+MISSES_BEFORE_LEARNING = 32
 _LONGEST_LEARNT = 1 << 15
-_MOST_BYTES_LEARNT = 1 << 20
+# A pattern takes about ten bytes for each of its record's.
+_MOST_BYTES_LEARNT = 1 << 21
 _MOST_TRIED = 16
-_MOST_COUNTED = 1024
+_MOST_COUNTED = 8192
 _NUMBERED = "\ue000"
 
 
@@ -50,7 +51,7 @@ class Layouts:
         self._parse, self._value, self._ends, self._mark = parse, re.compile(value), ends, mark
         self._ordinary = bytes(set(range(256)).difference(mark, odd))
         self._known: dict[bytes, tuple[_Layout, ...]] = {}
-        self._misses: dict[bytes, int] = {}
+        self._misses: dict[int, int] = {}
         self._bytes_learnt = 0
 
     def match(self, data: bytes) -> Flat | None:
@@ -67,18 +68,22 @@ class Layouts:
         entries = self._parse(data)
         if entries is None:
             return None
-        marks = data.translate(None, self._ordinary)
-        if len(data) <= _LONGEST_LEARNT and not marks.strip(self._mark) and self._is_due(marks):
-            self._learn(data, marks)
-        return tuple([key for key, _ in entries]), [value.replace(SEPARATOR, "\ufffd") for _, value in entries]
+        keys = tuple([key for key, _ in entries])
+        if len(data) <= _LONGEST_LEARNT and self._is_due(keys):
+            self._learn(data)
+        return keys, [value.replace(SEPARATOR, "\ufffd") for _, value in entries]
 
-    def _is_due(self, marks: bytes) -> bool:
+    def _is_due(self, keys: Keys) -> bool:
         if len(self._misses) > _MOST_COUNTED:
             self._misses = {}
-        misses = self._misses[marks] = (self._misses.get(marks, 0) + 1) % MISSES_BEFORE_LEARNING
+        digest = hash(keys)
+        misses = self._misses[digest] = (self._misses.get(digest, 0) + 1) % MISSES_BEFORE_LEARNING
         return misses == 0
 
-    def _learn(self, data: bytes, marks: bytes) -> None:
+    def _learn(self, data: bytes) -> None:
+        marks = data.translate(None, self._ordinary)
+        if marks.strip(self._mark):
+            return
         text, at = data.decode(errors="replace"), 0
         pattern, numbered, places = "", "", {}
         for place, found in enumerate(each for each in self._value.finditer(text) if each.lastindex):
@@ -99,6 +104,7 @@ class Layouts:
             layout = _Layout(re.compile(pattern + "()"), keys, itemgetter(*order))
         if self._bytes_learnt > _MOST_BYTES_LEARNT:
             self._known, self._bytes_learnt = {}, 0
+            # `re` keeps the latest patterns too.
             re.purge()
         self._known[marks] = (layout, *self._known.get(marks, ()))[:_MOST_TRIED]
         self._bytes_learnt += len(data)

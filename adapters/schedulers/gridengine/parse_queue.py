@@ -47,10 +47,16 @@ class _Places:
         self.steady = taking([at for at, key in enumerate(keys) if key not in _DRIFTING])
         self.keys_hash = hash(tuple(key for key in keys if key not in _DRIFTING))
         self.has_predecessors = "predecessor_jobs" in keys or "ad_predecessor_jobs" in keys
-        # An element's attributes follow it, and qstat writes `name` first.
-        requests = [at for at, key in enumerate(keys[:-1]) if key in _REQUESTS and keys[at + 1] == f"{key}.name"]
+        # An element's attributes follow it.
+        latest, requests, names = {}, [], []
+        for at, key in enumerate(keys):
+            latest[key] = at
+            tag, _, attribute = key.partition(".")
+            if attribute == "name" and tag in _REQUESTS and tag in latest:
+                requests.append(latest[tag])
+                names.append(at)
         end = len(keys) - sum(key.startswith("job_list.") for key in keys)
-        self.request_names = taking([at + 1 for at in requests]) if requests else None
+        self.request_names = taking(names) if names else None
         self.with_requests = taking([*range(end), *requests, *range(end, len(keys))])
         self._parts = keys[:end], [keys[at] for at in requests], keys[end:]
 
