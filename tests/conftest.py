@@ -180,10 +180,12 @@ async def browser(cannot_run, tmp_path_factory):
     if program is None:
         cannot_run("tests in a browser (install Chromium, or set CHROMIUM to its path)")
     home = str(tmp_path_factory.mktemp("browser"))
+    # By the name portal.test, a page is not on localhost, and so lacks what browsers keep for secure pages.
+    hosts = "MAP portal.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     async with async_playwright() as playwright:
         chromium = await playwright.chromium.launch(
             executable_path=program,
-            args=["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            args=["--disable-gpu", "--disable-quic", f"--host-resolver-rules={hosts}"],
             env={**os.environ, "HOME": home, "XDG_CONFIG_HOME": home, "XDG_CACHE_HOME": home},
         )
         yield chromium

@@ -55,5 +55,6 @@ def launched(cannot_run, tmp_path_factory):
     opener = folder / "opener"
     opener.write_text(f'#!/bin/sh\necho "$1" >{folder}/opened\n')
     opener.chmod(0o755)
-    with started([DASHBOARD / "run", "--jobs", "150"], folder, {"BROWSER": str(opener), "TMPDIR": str(folder)}) as run:
+    env = {"BROWSER": str(opener), "TMPDIR": str(folder), "__VITE_ADDITIONAL_SERVER_ALLOWED_HOSTS": "portal.test"}
+    with started([DASHBOARD / "run", "--jobs", "150"], folder, env) as run:
         yield run

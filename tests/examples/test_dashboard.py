@@ -1,6 +1,7 @@
 """examples/dashboard, built and served by its own command, and driven in Chromium."""
 
 import asyncio
+import csv
 import json
 import os
 import re
@@ -16,13 +17,16 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from gateway.demo import demo_clusters
+from tests.controller import closed_port
 from tests.examples.conftest import DASHBOARD, started
 from tests.gateway.hosting import portal
+from tests.servers import reserved_port
 from tests.serving import BROWSER_PATIENCE_MS, LOGIN, ROOT, Client, serving, wait_for
 
 # Two processes would install and build in the one folder at once.
 pytestmark = pytest.mark.xdist_group("dashboard")
 
+ACTIVE_ROWS = '[aria-label="Active jobs"] [data-job]'
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -49,44 +53,74 @@ def button(scope, name):
 
 
 def row(page, job_id):
-    return page.locator(f'[data-job="{job_id}"]')
+    return page.locator(f'{ACTIVE_ROWS}[data-job="{job_id}"]')
 
 
 async def expect_rows(page, ids):
     await page.wait_for_function(
-        "ids => [...document.querySelectorAll('[data-job]')].map(row => row.dataset.job).join() === ids",
-        arg=",".join(ids),
+        "ids => [...document.querySelectorAll(ids.rows)].map(row => row.dataset.job).join() === ids.text",
+        arg={"rows": ACTIVE_ROWS, "text": ",".join(ids)},
     )
 
 
-async def submit(page, script, queue=None):
+async def filled_form(page, name, script="#!/bin/sh\ntrue", queue=None):
     await button(page, "Submit a job").click()
     form = page.get_by_role("dialog")
-    await form.get_by_label("Name", exact=True).fill(MARKUP)
+    await form.get_by_role("combobox", name="Queue").select_option(queue or "")
+    await form.get_by_label("Name", exact=True).fill(name)
     await form.get_by_label("Time limit").fill("5")
     await form.get_by_label("Script").fill(script)
-    if queue:
-        await form.get_by_role("combobox", name="Queue").select_option(queue)
     return form
 
 
-async def accepted_id(page):
-    await expect(page.locator("dialog")).to_have_count(0)
-    return re.fullmatch(r"Submitted (\S+)\.", await page.get_by_role("status").inner_text())[1]
+async def opened_id(page, notice=r"Submitted (\S+)\."):
+    """The job that the notice names, once its page has taken the form's place."""
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+    await expect(page.get_by_role("status")).to_have_text(re.compile(notice))
+    job_id = re.match(notice, await page.get_by_role("status").inner_text())[1]
+    await expect(page.get_by_role("heading", level=1)).to_contain_text(job_id)
+    return job_id
+
+
+def submitted(api, names, **more):
+    inputs = [{"cluster": "slurm", "script": "#!/bin/sh\ntrue", "name": name, **more} for name in names]
+    query = "mutation ($inputs: [SubmitJobInput!]!) { submitJobs(inputs: $inputs) { job { id } } }"
+    return [answer["job"]["id"] for answer in api.ask(query, {"inputs": inputs})["submitJobs"]]
+
+
+def named(api, *names):
+    query = """query ($names: [String!]) {
+        jobs(filter: {names: $names}, maxAgeSeconds: 0) { nodes { id name timeLimitSeconds memoryBytes state } } }"""
+    return api.ask(query, {"names": names})["jobs"]["nodes"]
+
+
+async def downloaded(page, control):
+    async with page.expect_download() as download:
+        await control.click()
+    return await asyncio.to_thread(Path(await (await download.value).path()).read_text, "utf-8-sig")
+
+
+async def intercept_submits(page, handle):
+    async def route_it(route):
+        await (handle(route) if route.request.post_data_json["operationName"] == "Submit" else route.fallback())
+
+    await page.unroute_all(behavior="ignoreErrors")
+    await page.route("**/graphql", route_it)
+
+
+async def lose_reply(route):
+    await route.fetch(timeout=BROWSER_PATIENCE_MS)
+    await route.abort()
 
 
 async def test_the_gateway_filters_sorts_and_pages_and_changes_arrive_live(launched, api, page):
     names = [f"paged-{number * 7 % 23:02}" for number in range(23)]
-    inputs = [{"cluster": "slurm", "script": "#!/bin/sh\ntrue", "name": name, "queue": "paused"} for name in names]
-    made = api.ask(
-        "mutation ($inputs: [SubmitJobInput!]!) { submitJobs(inputs: $inputs) { job { id } } }", {"inputs": inputs}
-    )
-    ids = [answer["job"]["id"] for _, answer in sorted(zip(names, made["submitJobs"], strict=True))]
+    ids = [job_id for _, job_id in sorted(zip(names, submitted(api, names, queue="paused"), strict=True))]
     sent = []
     page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(json.loads(frame))))
 
     await page.goto(launched.link)
-    await expect(page.locator("[data-job]")).to_have_count(20)
+    await expect(page.locator(ACTIVE_ROWS)).to_have_count(20)
     await expect(page.get_by_role("meter", name="CPUs in use")).to_have_count(5)
     assert "token" not in page.url
 
@@ -100,9 +134,13 @@ async def test_the_gateway_filters_sorts_and_pages_and_changes_arrive_live(launc
     await expect_rows(page, ids[20:])
     await expect(page.get_by_label("Pages")).to_contain_text("21\N{EN DASH}23 of 23")
     await expect(button(page, "Next")).to_be_disabled()
+    await expect(button(page, "Next")).to_be_focused()
+    await page.reload()
+    await expect_rows(page, ids[20:])
+    await expect(page.get_by_label("Search")).to_have_value("PAGED-")
     await button(page, "Name").click()
     await expect_rows(page, ids[::-1][:20])
-    await expect(page.get_by_role("columnheader", name="Name")).to_have_attribute("aria-sort", "descending")
+    await expect(page.get_by_role("columnheader", name="Name").first).to_have_attribute("aria-sort", "descending")
 
     # With every query left unanswered, only the subscription can bring the change.
     stalled = []
@@ -115,11 +153,12 @@ async def test_the_gateway_filters_sorts_and_pages_and_changes_arrive_live(launc
 
     await page.get_by_label("State", exact=True).select_option("HELD")
     await expect_rows(page, ids[-1:])
-    await page.get_by_label("Cluster").select_option("lsf")
+    await page.get_by_role("combobox", name="Cluster").select_option("lsf")
     await expect(page.get_by_label("Pages")).to_contain_text("None of 0")
 
 
-async def test_a_job_is_submitted_held_released_and_cancelled_and_another_is_read(launched, api, page, tmp_path):
+async def test_actions_keep_the_focus_and_cancelling_a_pages_only_row_turns_back(launched, api, page):
+    *others, last = submitted(api, [f"turned-{number:02}" for number in range(21)], queue="paused")
     questions = []
 
     async def agree(dialog):
@@ -127,70 +166,203 @@ async def test_a_job_is_submitted_held_released_and_cancelled_and_another_is_rea
         await dialog.accept()
 
     page.on("dialog", agree)
-    await page.goto(launched.link)
-    await page.get_by_label("Only mine").check()
+    await page.goto(launched.link.replace("#", "?search=turned-&sort=NAME&direction=ASC&offset=20#"))
+    await expect_rows(page, [last])
+    job = row(page, last)
+    for action, state, offered in [("Hold", "Held", ["Release", "Cancel"]), ("Release", "Queued", ["Hold", "Cancel"])]:
+        await button(job, f"{action} {last}").press("Enter")
+        await expect(job.locator(".state")).to_have_text(state)
+        await expect(job.locator(".action")).to_have_text(offered)
+        await expect(job).to_be_focused()
+    await button(job, f"Cancel {last}").press("Enter")
+    await expect_rows(page, others)
+    await expect(page.get_by_label("Pages")).to_contain_text("1\N{EN DASH}20 of 20")
+    await expect(page.get_by_label("Jobs by state")).to_have_text("Queued 20")
+    await expect(page.get_by_role("table", name="Active jobs")).to_be_focused()
+    assert questions == [f"Cancel {last}? That cannot be undone."]
 
-    form = await submit(page, "#!/bin/sh\ntrue", queue="paused")
+
+async def test_an_ended_job_is_found_read_whole_and_run_again_by_plain_http_from_elsewhere(launched, page, tmp_path):
+    await page.goto(launched.link.replace("127.0.0.1", "portal.test"))
+    assert await page.evaluate("typeof crypto.randomUUID") == "undefined"
+    go = tmp_path / "go"
+    script = f"#!/bin/sh\nseq 200000\necho '{MARKUP}'\nuntil [ -e {go} ]; do sleep 0.1; done\necho the end\nexit 3"
+    await button(await filled_form(page, MARKUP, script), "Submit").click()
+    job_id = await opened_id(page)
+    text = page.get_by_role("region", name="Output").locator("pre")
+    await expect(text).to_contain_text(f"200000\n{MARKUP}")
+    assert len(await text.inner_text()) < 9000
+
+    await page.get_by_role("link", name="Active jobs").click()
+    await page.get_by_label("Search").fill(MARKUP)
+    await expect_rows(page, [job_id])
+    await expect(row(page, job_id).locator(".name")).to_have_text(MARKUP)
+    go.touch()
+    await expect(page.get_by_label("Pages")).to_contain_text("None of 0")
+    await page.get_by_role("table", name="Ended jobs").get_by_role("link", name=job_id).click()
+    await page.reload()
+
+    await expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP} {job_id} Failed")
+    await expect(page.get_by_role("region", name="Job", exact=True)).to_contain_text("exited with code 3")
+    await expect(text).to_contain_text("the end")
+    await button(page, "Start").click()
+    await expect(text).to_have_text(re.compile(r"^1\n2\n3\n"))
+    whole = "".join(f"{number}\n" for number in range(1, 200_001)) + f"{MARKUP}\nthe end\n"
+    assert await downloaded(page, button(page, "Save it all")) == whole
+    await expect(page.get_by_role("region", name="Steps")).to_contain_text("exit code 3")
+    await expect(page.get_by_role("region", name="Script")).to_contain_text("seq 200000")
+    await expect(page.get_by_role("region", name="What the scheduler says")).to_contain_text(MARKUP)
+    await expect(page.locator("img")).to_have_count(0)
+
+    await button(page, "Run again").click()
+    await expect(page.get_by_role("status")).to_contain_text("Submitted")
+    assert await opened_id(page) != job_id
+    await expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
+
+
+async def test_a_jobs_files_are_browsed_and_downloaded_and_an_unknown_job_is_said_to_be(launched, api, page):
+    files = [{"path": "results/table.txt", "text": "1 2 3\n"}]
+    (job_id,) = submitted(api, ["browsed"], queue="paused", workDir="browsed", createWorkDir=True, files=files)
+    await page.goto(launched.link.replace("#", f"?job={job_id}#"))
+    await button(page, "results/").click()
+    assert await downloaded(page, button(page, "table.txt")) == "1 2 3\n"
+    await button(page, "Up from results").click()
+    await expect(button(page, "results/")).to_be_visible()
+    await page.goto(urljoin(launched.link, "?job=slurm:1"))
+    await expect(page.get_by_role("alert")).to_contain_text("There is no job slurm:1.")
+
+
+async def test_the_form_keeps_what_was_typed_and_shows_a_limit_before_it_sends(launched, api, page):
+    sent = []
+    await intercept_submits(page, lambda route: sent.append(route) or route.fallback())
+    await page.goto(launched.link)
+    form = await filled_form(page, "kept", queue="debug")
     await expect(form.get_by_role("combobox", name="Queue")).not_to_contain_text("retired")
+    minutes = form.get_by_label("Time limit")
+    await minutes.fill("120")
+    await form.get_by_label("Memory").fill("0.5")
     await form.get_by_label("Folder").fill("no/such/folder")
+    await form.get_by_label("Hold").check()
+    await form.get_by_label("Cluster").select_option("pbs")
+    await page.keyboard.press("Escape")
+    await expect(button(page, "Submit a job")).to_be_focused()
+    await page.keyboard.press("Enter")
+    await form.get_by_label("Cluster").select_option("slurm")
+
+    await expect(minutes).to_have_accessible_description("At most 30 here.")
+    await expect(minutes).to_have_attribute("aria-invalid", "true")
+    await button(form, "Submit").click()
+    await expect(minutes).to_be_focused()
+    await minutes.fill("30")
     await button(form, "Submit").click()
     await expect(form.get_by_role("alert")).to_contain_text("Not submitted.")
     await expect(form.get_by_label("Folder")).to_have_attribute("aria-invalid", "true")
+    assert len(sent) == 1
     await form.get_by_label("Folder").clear()
+    await button(form, "Submit").click()
+    job = {"id": await opened_id(page), "name": "kept", "timeLimitSeconds": 1800, "memoryBytes": 2**29, "state": "HELD"}
+    wait_for(lambda: named(api, "kept") == [job])
 
-    # The gateway takes the job and its reply is lost, so the user presses Submit again.
-    async def lose_reply(route):
-        if route.request.post_data_json["operationName"] != "Submit":
-            return await route.fallback()
-        await route.fetch(timeout=BROWSER_PATIENCE_MS)
-        return await route.abort()
 
-    await page.route("**/graphql", lose_reply)
+@pytest.mark.parametrize(
+    ("case", "lose", "edit", "notice", "made"),
+    [
+        ("same", lose_reply, "", r"Submitted (\S+)\.", ""),
+        ("edited", lose_reply, "-more", r"Your earlier try had made (\S+)\. Your later changes were not sent", ""),
+        ("unsent", lambda route: route.abort(), "-more", r"Submitted (\S+)\.", "-more"),
+    ],
+    ids=["the same", "edited", "edited, and the first never came"],
+)
+async def test_a_submit_whose_reply_is_lost_makes_one_job(launched, api, page, case, lose, edit, notice, made):
+    name = f"lost-{case}"
+    await intercept_submits(page, lose)
+    await page.goto(launched.link)
+    form = await filled_form(page, name, queue="paused")
     await button(form, "Submit").click()
     await expect(form.get_by_role("alert")).to_contain_text("There may be a job.")
-    await page.unroute_all(behavior="wait")
+    await intercept_submits(page, lambda route: route.fallback())
+    await form.get_by_label("Name", exact=True).fill(name + edit)
     await button(form, "Submit").click()
-    job_id = await accepted_id(page)
-    named = api.ask(
-        "query ($name: String!) { jobs(filter: {names: [$name]}) { nodes { id timeLimitSeconds } } }", {"name": MARKUP}
+    job_id = await opened_id(page, notice)
+    assert [(job["id"], job["name"]) for job in named(api, name, f"{name}-more")] == [(job_id, name + made)]
+
+
+async def test_a_submit_with_an_unknown_token_is_said_not_to_be_submitted(launched, page):
+    await intercept_submits(
+        page, lambda route: route.continue_(headers={**route.request.headers, "authorization": "Bearer unknown"})
     )
-    assert named["jobs"]["nodes"] == [{"id": job_id, "timeLimitSeconds": 300}]
+    await page.goto(launched.link)
+    form = await filled_form(page, "refused")
+    await button(form, "Submit").click()
+    await expect(form.get_by_role("alert")).to_have_text(re.compile(r"^Not submitted\. .*token"))
 
-    job = row(page, job_id)
-    await expect(job.locator(".name")).to_have_text(MARKUP)
-    await expect(page.get_by_label("Attributes")).to_contain_text(MARKUP)
-    await expect(page.get_by_label("Attributes")).to_contain_text(re.compile(r"Time limit[a-z, ]*5 min"))
-    for action, state, offered in [
-        ("Hold", "Held", ["Release", "Cancel"]),
-        ("Release", "Queued", ["Hold", "Cancel"]),
-        ("Cancel", "Cancelled", []),
-    ]:
-        await button(job, f"{action} {job_id}").click()
-        await expect(job.locator(".state")).to_have_text(state)
-        await expect(job.locator(".action")).to_have_text(offered)
-    assert api.ask(f'{{ job(id: "{job_id}") {{ outcome }} }}')["job"] == {"outcome": "CANCELLED"}
 
-    go = tmp_path / "go"
-    script = f"#!/bin/sh\nseq 100000\necho '{MARKUP}'\nuntil [ -e {go} ]; do sleep 0.1; done\necho the end"
-    await button(await submit(page, script), "Submit").click()
-    job = row(page, await accepted_id(page))
-    tail = page.get_by_label("Output").locator("pre")
-    await expect(tail).to_contain_text(f"100000\n{MARKUP}")
-    assert len(await tail.inner_text()) < 9000
-    opener = job.get_by_role("rowheader").get_by_role("button")
-    await page.get_by_label("Search").fill(await opener.inner_text())
-    await expect(page.locator("[data-job]")).to_have_count(1)
-    await expect(tail).to_have_count(0)
-    await opener.press("Enter")
-    await expect(tail).to_contain_text(MARKUP)
+async def test_history_is_charted_and_exported_with_text_as_text_and_every_page_fits(launched, api, page):
+    names = ["=1+1 spreadsheet", '@spreadsheet, "quoted"', "spreadsheet \N{SNOWMAN}", f"{'long' * 40}spreadsheet"]
+    ids = submitted(api, names, queue="paused")
 
-    # It leaves the list of active jobs, but not the eyes of whoever has it open.
-    go.touch()
-    await expect(page.get_by_label("Pages")).to_contain_text("None of 0")
-    await expect(job.locator(".state")).to_have_text("Succeeded")
-    await expect(tail).to_contain_text("the end")
-    await expect(page.locator("img")).to_have_count(0)
-    assert questions == [f"Cancel {job_id}? That cannot be undone."]
+    async def expect_to_fit(*parts):
+        for width in (390, 800, 1280):
+            await page.set_viewport_size({"width": width, "height": 800})
+            for part in parts:
+                await expect(part).to_be_visible()
+            await page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
+
+    await page.goto(launched.link.replace("#", "?mine=1#"))
+    await expect_to_fit(row(page, ids[-1]).locator(".state"), button(page, f"Cancel {ids[-1]}"))
+    await page.get_by_role("link", name=ids[-1]).click()
+    await expect_to_fit(button(page, f"Cancel {ids[-1]}"), page.get_by_role("region", name="Script").locator("pre"))
+    api.ask("mutation ($ids: [ID!]!) { cancelJobs(ids: $ids) { results { ok } } }", {"ids": ids})
+
+    await page.get_by_role("link", name="History", exact=True).click()
+    await page.get_by_role("combobox", name="Cluster").select_option("slurm")
+    await expect(page.locator(".panels")).to_have_attribute("aria-busy", "false")
+    await expect(page.get_by_label("Totals")).not_to_contain_text("lack")
+    await expect(page.locator("canvas")).to_contain_text([re.compile(r"physics: (\w+ \d+ \S+(; )?){5}"), "physics"])
+    wasteful = page.get_by_role("table", name="The most wasteful jobs").locator("td:last-child")
+    await expect(wasteful).to_have_count(10)
+    hours = [float(text.replace(",", "")) for text in await wasteful.all_inner_texts()]
+    assert hours == sorted(hours, reverse=True)
+    await expect_to_fit(button(page, "Export as CSV"))
+
+    await page.get_by_label("Search").fill("spreadsheet")
+    await expect(page.get_by_label("Pages")).to_contain_text("1\N{EN DASH}4 of 4")
+    rows = csv.DictReader((await downloaded(page, button(page, "Export as CSV"))).splitlines())
+    assert {each["id"]: each["name"] for each in rows} == dict(
+        zip(ids, [f"'{names[0]}", f"'{names[1]}", *names[2:]], strict=True)
+    )
+
+
+@pytest.mark.usefixtures("launched")
+async def test_a_gateway_that_is_down_or_frozen_is_said_to_be_and_the_page_recovers(page, tmp_path):
+    token, alert, rows = "a-token-that-outlasts-a-restart", page.get_by_role("alert"), page.locator(ACTIVE_ROWS)
+    with demo_clusters(20) as settings, reserved_port() as port:
+        address = {"HPCQL_URL": f"http://127.0.0.1:{port}/graphql"}
+        with started(["node_modules/.bin/vite", "preview"], tmp_path, address) as site:
+            await page.goto(f"{site.link}#token={token}")
+            await expect(alert).to_contain_text("The gateway cannot be reached.")
+            await expect(page.get_by_label("Token")).to_have_count(0)
+            slurm = {"clusters": {"slurm": settings["clusters"]["slurm"]}}
+            with serving(slurm, None, port=port, env={"HPCQL_TOKEN": token}) as gateway:
+                await expect(rows.first).to_be_visible()
+                await expect(alert).to_have_count(0)
+                gateway.process.send_signal(signal.SIGSTOP)
+                try:
+                    await expect(alert).to_contain_text(
+                        "The gateway cannot be reached. What you see may be out of date."
+                    )
+                finally:
+                    gateway.process.send_signal(signal.SIGCONT)
+                await expect(alert).to_have_count(0)
+
+
+@pytest.mark.usefixtures("launched")
+async def test_with_ssh_it_serves_that_host_and_not_the_demo(page, tmp_path):
+    with closed_port() as port:
+        command = ["node", "serve.js", "--ssh", f"mine=127.0.0.1:{port}"]
+        with started(command, tmp_path, {"BROWSER": "none"}) as site:
+            await page.goto(site.link)
+            await expect(page.get_by_role("alert")).to_contain_text("Jobs of mine are missing.")
 
 
 @pytest.mark.usefixtures("launched")
@@ -218,7 +390,7 @@ async def test_a_cluster_that_is_down_is_a_banner_over_the_others_jobs(page, tmp
             await expect(page.get_by_role("alert")).to_contain_text(f"Jobs of {slurm['title']} are missing.")
             await expect(page.get_by_role("alert")).to_contain_text("out of order")
             await expect(page.locator('[data-job^="lsf:"]').first).to_be_visible()
-            await expect(page.locator('[data-job^="slurm:"]')).to_have_count(0)
+            await expect(page.locator(f'{ACTIVE_ROWS}[data-job^="slurm:"]')).to_have_count(0)
 
             down.unlink()
             await expect(page.locator('[data-job^="slurm:"]').first).to_be_visible()

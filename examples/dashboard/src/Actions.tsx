@@ -1,4 +1,5 @@
 import { useMutation } from "@apollo/client/react";
+import { refreshLists } from "./client";
 import { explain, words } from "./format";
 import { CancelDocument, HoldDocument, type JobRowFragment, ReleaseDocument } from "./generated/operations";
 
@@ -11,16 +12,21 @@ export function Actions({ job }: { job: JobRowFragment }) {
 }
 
 function ActionButton({ action, id }: { action: Action; id: string }) {
-  // The reply holds the job as it now stands, which redraws its row.
-  const [act, { data, error, loading }] = useMutation(MUTATIONS[action], { variables: { id }, errorPolicy: "all" });
+  // The reply holds the job as it now stands, which redraws its row. The lists' counts must be asked for again.
+  const [act, { data, error, loading }] = useMutation(MUTATIONS[action], {
+    variables: { id },
+    errorPolicy: "all",
+    onCompleted: refreshLists,
+  });
+  const isWanted = () => !loading && (action !== "CANCEL" || confirm(`Cancel ${id}? That cannot be undone.`));
   const failure = error ?? data?.action.results[0]?.problem;
   return (
     <>
       <button
         className="action"
         aria-label={`${words(action)} ${id}`}
-        disabled={loading}
-        onClick={() => (action !== "CANCEL" || confirm(`Cancel ${id}? That cannot be undone.`)) && void act()}
+        aria-disabled={loading}
+        onClick={() => isWanted() && void act()}
       >
         {words(action)}
       </button>

@@ -1,59 +1,68 @@
-import { useEffect, useEffectEvent, useState } from "react";
+import { useEffect, useState } from "react";
+import { type Address, show, useAddress } from "./address";
 import { words } from "./format";
-import type { JobFilter, JobState, SiteQuery } from "./generated/operations";
+import type { JobFilter, JobOutcome, JobState, SiteQuery } from "./generated/operations";
 
-const STATES: JobState[] = ["SUBMITTED", "QUEUED", "HELD", "BLOCKED", "RUNNING", "SUSPENDED", "COMPLETING", "UNKNOWN"];
 const TYPING_PAUSE_MS = 250;
 
-type Props = { clusters: SiteQuery["clusters"]; filter: JobFilter; onChange: (filter: JobFilter) => void };
+export type Clusters = SiteQuery["clusters"];
 
-export function Filters({ clusters, filter, onChange }: Props) {
-  const [typed, setTyped] = useState("");
-  const change = (part: JobFilter) => onChange({ ...filter, ...part });
+/** An empty list would match nothing, so "all" leaves the condition out. */
+export const filterOf = ({ search, cluster, state, outcome, mine }: Address): JobFilter => ({
+  search,
+  clusters: cluster ? [cluster] : undefined,
+  states: state ? [state as JobState] : undefined,
+  outcomes: outcome ? [outcome as JobOutcome] : undefined,
+  mine: mine ? true : undefined,
+});
 
-  const search = useEffectEvent((text: string) => {
-    if (text !== (filter.search ?? "")) change({ search: text || undefined });
-  });
+export const inWords = (all: string, values: string[]) => [["", all], ...values.map((each) => [each, words(each)])];
+
+export function Filters({ clusters, children }: { clusters: Clusters; children: React.ReactNode }) {
+  const { search = "", mine } = useAddress();
+  const [typed, setTyped] = useState<string | null>(null);
   useEffect(() => {
-    const timer = setTimeout(() => search(typed.trim()), TYPING_PAUSE_MS);
+    if (typed === null) return;
+    const timer = setTimeout(() => show({ search: typed.trim() }), TYPING_PAUSE_MS);
     return () => clearTimeout(timer);
   }, [typed]);
+  // A link or the Back button has changed the search.
+  useEffect(() => setTyped((text) => (document.activeElement?.id === "search" ? text : null)), [search]);
 
-  // An empty list would match nothing, so "all" leaves the condition out.
   return (
     <div role="search">
       <input
+        id="search"
         type="search"
         aria-label="Search"
         placeholder="Search by id, name, owner, account or queue"
-        value={typed}
+        value={typed ?? search}
         onChange={({ target }) => setTyped(target.value)}
       />
-      <select
-        aria-label="Cluster"
-        onChange={({ target }) => change({ clusters: target.value ? [target.value] : undefined })}
-      >
-        <option value="">All clusters</option>
-        {clusters.map(({ id, title }) => (
-          <option key={id} value={id}>
-            {title}
-          </option>
-        ))}
-      </select>
-      <select
-        aria-label="State"
-        onChange={({ target }) => change({ states: target.value ? [target.value as JobState] : undefined })}
-      >
-        <option value="">All states</option>
-        {STATES.map((state) => (
-          <option key={state} value={state}>
-            {words(state)}
-          </option>
-        ))}
-      </select>
+      <Choice name="cluster" options={[["", "All clusters"], ...clusters.map(({ id, title }) => [id, title])]} />
+      {children}
       <label className="check">
-        <input type="checkbox" onChange={({ target }) => change({ mine: target.checked })} /> Only mine
+        <input type="checkbox" checked={!!mine} onChange={({ target }) => show({ mine: target.checked ? "1" : "" })} />
+        Only mine
       </label>
     </div>
+  );
+}
+
+/** One part of the address. Each option is a value and its text. */
+export function Choice({ name, options }: { name: keyof Address; options: string[][] }) {
+  const value = useAddress()[name] ?? "";
+  return (
+    <select
+      aria-label={words(name.toUpperCase())}
+      value={value}
+      onChange={({ target }) => show({ [name]: target.value })}
+    >
+      {options.map(([each, text]) => (
+        <option key={each} value={each}>
+          {text}
+        </option>
+      ))}
+    </select>
   );
 }

@@ -1,53 +1,53 @@
-import { skipToken, useQuery, useSubscription } from "@apollo/client/react";
-import { Fragment, type ReactNode } from "react";
+import { useSubscription } from "@apollo/client/react";
+import type { ReactNode } from "react";
 import { Actions } from "./Actions";
-import { Details } from "./Details";
-import { count, duration, moment, words } from "./format";
-import {
-  JobEventsDocument,
-  type JobOrder,
-  type JobOrderField,
-  type JobRowFragment,
-  OpenJobDocument,
-} from "./generated/operations";
+import { Link, show } from "./address";
+import { refreshLists } from "./client";
+import { count, duration, known, moment, words } from "./format";
+import { JobEventsDocument, type JobOrder, type JobOrderField, type JobRowFragment } from "./generated/operations";
 
 type Column = { title: string; sort?: JobOrderField; className?: string; cell: (job: JobRowFragment) => ReactNode };
 
-const COLUMNS: Column[] = [
-  { title: "Cluster", sort: "CLUSTER", cell: (job) => job.cluster.id },
+export function State({ state, outcome }: Pick<JobRowFragment, "state" | "outcome">) {
+  const shown = outcome && outcome !== "UNKNOWN" ? outcome : state;
+  return (
+    <span className="state" data-state={shown}>
+      {words(shown)}
+    </span>
+  );
+}
+
+// A narrow screen leaves out the `minor` columns, and a phone the `middling` ones too.
+const COMMON: Column[] = [
+  { title: "Job", sort: "ID", className: "id", cell: ({ id }) => <Link to={{ job: id }}>{id}</Link> },
   {
     title: "Name",
     sort: "NAME",
     className: "name",
     cell: ({ name, array }) => (
       <>
-        <bdi title={name ?? undefined}>{name}</bdi>
+        <bdi>{name}</bdi>
         {array?.taskCount && <span className="muted"> ×{count(array.taskCount)}</span>}
       </>
     ),
   },
-  { title: "Owner", sort: "OWNER", cell: (job) => job.owner },
-  { title: "Queue", sort: "QUEUE", cell: (job) => job.queue },
+  { title: "Owner", sort: "OWNER", className: "middling", cell: (job) => job.owner },
+  { title: "Queue", sort: "QUEUE", className: "middling", cell: (job) => job.queue },
   {
     title: "State",
     sort: "STATE",
-    cell: ({ state, outcome }) => (
-      <span className="state" data-state={state}>
-        {words(outcome && outcome !== "UNKNOWN" ? outcome : state)}
-      </span>
+    cell: (job) => (
+      <>
+        <State {...job} /> <span className="reason middling">{job.reason?.explanation}</span>
+      </>
     ),
   },
-  {
-    title: "Why it waits",
-    className: "reason",
-    cell: ({ reason }) => reason && <span title={reason.nativeText ?? undefined}>{reason.explanation}</span>,
-  },
-  { title: "CPUs", sort: "CPUS", className: "number", cell: (job) => job.cpus },
-  { title: "GPUs", sort: "GPUS", className: "number", cell: (job) => job.gpus || null },
+  { title: "CPUs", sort: "CPUS", className: "number minor", cell: (job) => job.cpus },
+  { title: "GPUs", sort: "GPUS", className: "number minor", cell: (job) => job.gpus || null },
   {
     title: "Time",
     sort: "ELAPSED",
-    className: "number",
+    className: "number middling",
     cell: ({ elapsedSeconds, timeLimitSeconds }) => (
       <>
         {elapsedSeconds ? duration(elapsedSeconds) : "–"}
@@ -55,71 +55,61 @@ const COLUMNS: Column[] = [
       </>
     ),
   },
-  { title: "Submitted", sort: "SUBMITTED_AT", cell: (job) => job.submittedAt && moment(job.submittedAt) },
-  { title: "Actions", cell: (job) => <Actions job={job} /> },
+];
+const ACTIVE: Column[] = [
+  ...COMMON,
+  { title: "Submitted", sort: "SUBMITTED_AT", className: "date minor", cell: (job) => known(job.submittedAt, moment) },
+  { title: "Actions", className: "actions", cell: (job) => <Actions job={job} /> },
+];
+const ENDED: Column[] = [
+  ...COMMON,
+  { title: "Ended", sort: "FINISHED_AT", className: "date minor", cell: (job) => known(job.finishedAt, moment) },
 ];
 
-type Sorting = { order: JobOrder; onSort: (order: JobOrder) => void };
-type Props = Sorting & { jobs: JobRowFragment[]; openId: string | null; onOpen: (id: string | null) => void };
+/** With an `order`, its headings sort. */
+type Props = { label: string; jobs: JobRowFragment[]; hasEnded?: boolean; order?: JobOrder };
 
-export function JobTable({ jobs, openId, onOpen, ...sorting }: Props) {
-  // The open job stays when it finishes or moves off the page: someone is reading it.
-  const open = useQuery(OpenJobDocument, openId ? { variables: { id: openId } } : skipToken).data?.job;
-  const rows = open?.id === openId && !jobs.some(({ id }) => id === openId) ? [open, ...jobs] : jobs;
-
+export function JobTable({ label, jobs, hasEnded, order }: Props) {
   // Follow the rows on show, not the filter, which would send every matching job. The cache does the rest.
-  const ids = rows.map(({ id }) => id).sort();
-  useSubscription(JobEventsDocument, { variables: { ids }, skip: !ids.length, ignoreResults: true });
+  const ids = jobs.map(({ id }) => id).sort();
+  useSubscription(JobEventsDocument, {
+    variables: { ids },
+    skip: hasEnded || !ids.length,
+    ignoreResults: true,
+    onData: ({ data }) => data.data?.jobEvents.job?.state === "FINISHED" && refreshLists(),
+  });
 
+  const columns = hasEnded ? ENDED : ACTIVE;
   return (
-    <div className="scroll">
-      <table aria-label="Jobs">
-        <thead>
-          <tr>
-            <Heading title="Job" sort="ID" {...sorting} />
-            {COLUMNS.map((column) => (
-              <Heading key={column.title} {...column} {...sorting} />
+    <table aria-label={label} tabIndex={-1}>
+      <thead>
+        <tr>
+          {columns.map((column) => (
+            <Heading key={column.title} {...column} order={order} />
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        {jobs.map((job) => (
+          <tr key={job.id} data-job={job.id} tabIndex={-1}>
+            {columns.map(({ title, className, cell }) => (
+              <td key={title} className={className}>
+                {cell(job)}
+              </td>
             ))}
           </tr>
-        </thead>
-        <tbody>
-          {rows.map((job) => (
-            <Fragment key={job.id}>
-              <tr data-job={job.id}>
-                <th scope="row">
-                  <button aria-expanded={job.id === openId} onClick={() => onOpen(job.id === openId ? null : job.id)}>
-                    {job.nativeId}
-                  </button>
-                </th>
-                {COLUMNS.map(({ title, className, cell }) => (
-                  <td key={title} className={className}>
-                    {cell(job)}
-                  </td>
-                ))}
-              </tr>
-              {job.id === openId && (
-                <tr>
-                  <td colSpan={COLUMNS.length + 1} className="opened">
-                    <Details id={job.id} />
-                  </td>
-                </tr>
-              )}
-            </Fragment>
-          ))}
-        </tbody>
-      </table>
-    </div>
+        ))}
+      </tbody>
+    </table>
   );
 }
 
-function Heading({ title, sort, className, order, onSort }: Omit<Column, "cell"> & Sorting) {
-  const direction = sort === order.field ? order.direction : undefined;
+function Heading({ title, sort, className, order }: Omit<Column, "cell"> & { order?: JobOrder }) {
+  const direction = sort && sort === order?.field ? order.direction : undefined;
   return (
     <th scope="col" className={className} aria-sort={direction && (direction === "ASC" ? "ascending" : "descending")}>
-      {sort ? (
-        <button onClick={() => onSort({ field: sort, direction: direction === "ASC" ? "DESC" : "ASC" })}>
-          {title}
-        </button>
+      {sort && order ? (
+        <button onClick={() => show({ sort, direction: direction === "ASC" ? "DESC" : "ASC" })}>{title}</button>
       ) : (
         title
       )}

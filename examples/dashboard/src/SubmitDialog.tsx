@@ -1,28 +1,54 @@
-import { useMutation, useQuery } from "@apollo/client/react";
-import { type SubmitEvent, useEffect, useRef, useState } from "react";
+import { useQuery } from "@apollo/client/react";
+import { type SubmitEvent, useRef, useState } from "react";
 import { Banner } from "./Banner";
-import { duration, explain } from "./format";
+import { client } from "./client";
+import type { Clusters } from "./Filters";
+import { amount } from "./format";
 import {
-  JobsDocument,
-  type SiteQuery,
+  type FormLimitsFragment,
   SubmitChoicesDocument,
-  type SubmitChoicesQuery,
   SubmitDocument,
   type SubmitJobInput,
 } from "./generated/operations";
+import { useStored } from "./stored";
+import { useSubmission } from "./submission";
+import { choicesFor, mostFor, PLACES, targetsOf } from "./targets";
 
-type Choices = NonNullable<SubmitChoicesQuery["cluster"]>;
+type Field = {
+  name: keyof SubmitJobInput;
+  label: string;
+  /** For a number: one of the form's is this many of the API's. */
+  unit?: number;
+  /** The limits on it, in the API's unit, for a job of so many nodes. */
+  limits?: (limits: FormLimitsFragment, nodes: number) => (number | null)[];
+};
 
-/** A field with a `unit` is a number, and one of the form's is that many of the API's. */
-const FIELDS: { name: keyof SubmitJobInput; label: string; unit?: number }[] = [
-  { name: "name", label: "Name" },
+const each = (total: number | null, nodes: number) => total && Math.floor(total / nodes);
+const FIELDS: Field[] = [
   { name: "queue", label: "Queue" },
   { name: "account", label: "Account" },
-  { name: "timeLimitSeconds", label: "Time limit (minutes)", unit: 60 },
-  { name: "nodeCount", label: "Nodes", unit: 1 },
-  { name: "cpusPerNode", label: "CPUs a node", unit: 1 },
-  { name: "gpusPerNode", label: "GPUs a node", unit: 1 },
-  { name: "memoryPerNodeBytes", label: "Memory a node (GiB)", unit: 2 ** 30 },
+  { name: "qos", label: "QOS" },
+  { name: "name", label: "Name" },
+  { name: "timeLimitSeconds", label: "Time limit (minutes)", unit: 60, limits: (most) => [most.maxTimeSeconds] },
+  { name: "nodeCount", label: "Nodes", unit: 1, limits: (most) => [most.maxNodes] },
+  {
+    name: "cpusPerNode",
+    label: "CPUs a node",
+    unit: 1,
+    limits: (most, nodes) => [most.maxCpusPerNode, each(most.maxCpus, nodes)],
+  },
+  {
+    name: "gpusPerNode",
+    label: "GPUs a node",
+    unit: 1,
+    limits: (most, nodes) => [most.maxGpusPerNode, each(most.maxGpus, nodes)],
+  },
+  {
+    name: "memoryPerNodeBytes",
+    label: "Memory a node (GiB)",
+    unit: 2 ** 30,
+    limits: (most, nodes) => [most.maxMemoryPerNodeBytes, each(most.maxMemoryBytes, nodes)],
+  },
   { name: "workDir", label: "Folder" },
 ];
 
@@ -33,131 +59,142 @@ for step in 1 2 3 4 5 6; do
 done
 `;
 
-type Props = {
-  clusters: SiteQuery["clusters"];
-  onAccepted: (id: string, messages: string[]) => void;
-  onClose: () => void;
-};
-
-export function SubmitDialog({ clusters, onAccepted, onClose }: Props) {
+export function SubmitDialog({ clusters }: { clusters: Clusters }) {
   const dialog = useRef<HTMLDialogElement>(null);
-  useEffect(() => dialog.current?.showModal(), []);
-
-  // One key for as long as the form is open: pressing Submit again after a lost reply cannot make a second job.
-  const [idempotencyKey] = useState(() => crypto.randomUUID());
-  const [cluster, setCluster] = useState(clusters[0]?.id ?? "");
-  const asked = useQuery(SubmitChoicesDocument, {
-    variables: { cluster },
-    errorPolicy: "all",
-    fetchPolicy: "no-cache",
-  });
-  const choices = asked.data?.cluster;
-  const [submit, { data, error, loading }] = useMutation(SubmitDocument, {
-    errorPolicy: "all",
-    refetchQueries: [JobsDocument],
-  });
-  const problem = data?.submitJob.problem;
-
-  async function send(event: SubmitEvent<HTMLFormElement>) {
-    event.preventDefault();
-    const form = new FormData(event.currentTarget);
-    const input: SubmitJobInput = { cluster, idempotencyKey, script: String(form.get("script")) };
-    for (const { name, unit } of FIELDS) {
-      const text = String(form.get(name) ?? "").trim();
-      if (text) Object.assign(input, { [name]: unit ? Number(text) * unit : text });
-    }
-    if (form.has("hold")) input.hold = true;
-
-    const answer = (await submit({ variables: { input } })).data?.submitJob;
-    if (answer?.status === "ACCEPTED" && answer.job) {
-      onAccepted(answer.job.id, answer.messages);
-      dialog.current?.close();
-    }
-  }
-
-  return (
-    <dialog ref={dialog} onClose={onClose} aria-labelledby="submit-title">
-      <h2 id="submit-title">Submit a job</h2>
-      <form onSubmit={send}>
-        <label className="wide">
-          Cluster
-          <select value={cluster} onChange={({ target }) => setCluster(target.value)}>
-            {clusters.map(({ id, title }) => (
-              <option key={id} value={id}>
-                {title}
-              </option>
-            ))}
-          </select>
-        </label>
-        {asked.error && <Banner title="Some choices are missing.">{asked.error.message}</Banner>}
-        {choices && <Options choices={choices} faulty={problem?.field} />}
-        <label className="wide">
-          Script
-          <textarea name="script" rows={7} required spellCheck={false} defaultValue={SCRIPT} />
-        </label>
-        {error || data?.submitJob.status === "UNCONFIRMED" ? (
-          <Banner title="There may be a job. It is safe to press Submit again.">{(error ?? problem)?.message}</Banner>
-        ) : (
-          problem && <Banner title="Not submitted.">{explain(problem)}</Banner>
-        )}
-        <footer className="wide">
-          <button type="button" onClick={() => dialog.current?.close()}>
-            Close
-          </button>
-          <button className="primary" disabled={loading || asked.loading}>
-            Submit
-          </button>
-        </footer>
-      </form>
-    </dialog>
-  );
-}
-
-/** Only what this cluster honours. */
-function Options({ choices, faulty }: { choices: Choices; faulty?: string | null }) {
-  const offers = (name: string) => choices.submitOptions?.includes(name);
-  const lists: Partial<Record<keyof SubmitJobInput, { name: string; note?: string }[] | null>> = {
-    queue: choices.queues
-      ?.filter((queue) => queue.acceptsJobs !== false)
-      .map((queue) => ({ name: queue.name, note: queueNote(queue) })),
-    account: choices.accounts,
-  };
+  const [isOpen, setOpen] = useState(false);
   return (
     <>
-      {FIELDS.filter(({ name }) => offers(name)).map(({ name, label, unit }) => {
-        const common = { name, "aria-invalid": faulty === `input.${name}` };
-        return (
-          <label key={name}>
-            {label}
-            {lists[name]?.length ? (
-              <select {...common}>
-                <option value="">The default</option>
-                {lists[name].map((choice) => (
-                  <option key={choice.name} value={choice.name}>
-                    {choice.name} {choice.note && `(${choice.note})`}
-                  </option>
-                ))}
-              </select>
-            ) : (
-              <input {...common} {...(unit && { type: "number", min: 1 })} />
-            )}
-          </label>
-        );
-      })}
-      {offers("hold") && (
-        <label className="check wide">
-          <input type="checkbox" name="hold" /> Hold it until I release it
-        </label>
-      )}
+      <button className="primary" onClick={() => (setOpen(true), dialog.current?.showModal())}>
+        Submit a job
+      </button>
+      <dialog ref={dialog} onClose={() => setOpen(false)} aria-labelledby="submit-title">
+        <h2 id="submit-title">Submit a job</h2>
+        <Form clusters={clusters} isOpen={isOpen} onDone={() => dialog.current?.close()} />
+      </dialog>
     </>
   );
 }
 
-function queueNote({ isDefault, startsJobs, maxTimeSeconds }: NonNullable<Choices["queues"]>[number]) {
-  const notes = [
-    isDefault && "default",
-    maxTimeSeconds && `up to ${duration(maxTimeSeconds)}`,
-    startsJobs === false && "stopped",
-  ];
-  return notes.filter(Boolean).join(", ");
+function Form({ clusters, isOpen, onDone }: { clusters: Clusters; isOpen: boolean; onDone: () => void }) {
+  const [draft, setDraft] = useStored<Record<string, string>>("draft", { script: SCRIPT });
+  const cluster = (clusters.find(({ id }) => id === draft.cluster) ?? clusters[0])?.id ?? "";
+  // Each cluster has queues and accounts of its own, so those are kept for each.
+  const slot = (name: string) => (PLACES.some((place) => place === name) ? `${name} ${cluster}` : name);
+  const typed = (name: string) => draft[slot(name)] ?? "";
+  const type = (name: string, text: string) => setDraft({ ...draft, [slot(name)]: text });
+
+  const asked = useQuery(SubmitChoicesDocument, {
+    variables: { cluster },
+    skip: !isOpen,
+    errorPolicy: "all",
+    fetchPolicy: "no-cache",
+  });
+  const offers = (name: string) => asked.data?.cluster?.submitOptions?.includes(name) ?? true;
+  const targets = targetsOf(asked.data?.cluster);
+  const chosen = Object.fromEntries(PLACES.map((place) => [place, typed(place)]));
+  const { send, isSending, banner, faultyField } = useSubmission("form");
+
+  const fields = FIELDS.filter(({ name }) => offers(name) || typed(name)).map(({ name, label, unit, limits }) => {
+    const text = typed(name).trim();
+    const value = unit ? Math.round(Number(text) * unit) : text;
+    const place = PLACES.find((each) => each === name);
+    const choices = place ? choicesFor(place, targets, chosen) : [];
+    const most = limits
+      ? mostFor(targets, chosen, (given) => limits(given, Number(typed("nodeCount")) || 1))
+      : Infinity;
+    let [note, isFaulty] = [
+      most < Infinity ? `At most ${amount(most / unit!)} here.` : "",
+      !!text && Number(value) > most,
+    ];
+    if (!offers(name)) [note, isFaulty] = ["This cluster does not take it.", true];
+    if (text && choices.length && !choices.includes(text)) [note, isFaulty] = ["Not with the choices before it.", true];
+    return { name, label, unit, text, value, choices, note, isFaulty };
+  });
+
+  async function submit(event: SubmitEvent<HTMLFormElement>) {
+    event.preventDefault();
+    if (asked.loading) return;
+    const faulty = fields.find(({ isFaulty }) => isFaulty);
+    if (faulty) return document.getElementById(faulty.name)?.focus();
+
+    const input: SubmitJobInput = { cluster, script: typed("script"), hold: typed("hold") ? true : undefined };
+    for (const { name, text, value } of fields) if (text) Object.assign(input, { [name]: value });
+    const mutate = (idempotencyKey: string) =>
+      client.mutate({
+        mutation: SubmitDocument,
+        variables: { input: { ...input, idempotencyKey } },
+        errorPolicy: "all",
+      });
+    if (await send(JSON.stringify(input), mutate)) onDone();
+  }
+
+  const bound = (name: string) => ({
+    id: name,
+    value: typed(name),
+    onChange: ({ target }: { target: { value: string } }) => type(name, target.value),
+  });
+  return (
+    <form onSubmit={submit}>
+      <label className="wide">
+        Cluster
+        <select {...bound("cluster")} value={cluster}>
+          {clusters.map(({ id, title }) => (
+            <option key={id} value={id}>
+              {title}
+            </option>
+          ))}
+        </select>
+      </label>
+      {asked.error && <Banner title="Some choices and limits are missing.">{asked.error.message}</Banner>}
+      {fields.map(({ name, label, unit, text, choices, note, isFaulty }) => {
+        const common = {
+          ...bound(name),
+          "aria-invalid": isFaulty || faultyField === `input.${name}`,
+          "aria-describedby": `${name}-note`,
+        };
+        return (
+          <div key={name} className="field">
+            <label htmlFor={name}>{label}</label>
+            {choices.length ? (
+              <select {...common}>
+                {[...new Set(["", ...choices, text])].map((choice) => (
+                  <option key={choice} value={choice}>
+                    {choice || "The default"}
+                  </option>
+                ))}
+              </select>
+            ) : (
+              <input {...common} {...(unit && { type: "number", min: 0, step: unit === 1 ? 1 : "any" })} />
+            )}
+            <small id={`${name}-note`} className={isFaulty ? "failure" : "muted"}>
+              {note}
+            </small>
+          </div>
+        );
+      })}
+      {(offers("hold") || typed("hold")) && (
+        <label className="check wide">
+          <input
+            type="checkbox"
+            checked={!!typed("hold")}
+            onChange={({ target }) => type("hold", target.checked ? "yes" : "")}
+          />
+          Hold it until I release it
+        </label>
+      )}
+      <div className="field wide">
+        <label htmlFor="script">Script</label>
+        <textarea {...bound("script")} rows={7} required spellCheck={false} />
+      </div>
+      {banner}
+      <footer className="wide">
+        <button type="button" onClick={onDone}>
+          Close
+        </button>
+        <button className="primary" aria-disabled={isSending || asked.loading}>
+          Submit
+        </button>
+      </footer>
+    </form>
+  );
 }

@@ -6,7 +6,9 @@ export const cache = new InMemoryCache({
   possibleTypes: generated.possibleTypes,
   typePolicies: {
     // These have no id. Unmerged, two queries that select different parts of one would erase each other's.
-    Job: { fields: { native: { merge: true }, reason: { merge: true }, array: { merge: true } } },
+    Job: {
+      fields: { native: { merge: true }, reason: { merge: true }, array: { merge: true }, usage: { merge: true } },
+    },
     // Keep the last event alone, not one for each list of ids that was ever followed.
     Subscription: { fields: { jobEvents: { keyArgs: false, merge: false } } },
   },

@@ -21,6 +21,18 @@ export function duration(seconds: number): string {
   return minutes ? `${minutes}m` : `${seconds}s`;
 }
 
+export const amount = new Intl.NumberFormat(undefined, { maximumFractionDigits: 1 }).format;
+export const percent = new Intl.NumberFormat(undefined, { style: "percent" }).format;
+
+export function size(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${amount(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** What the gateway does not know is a dash, and never 0. */
+export const known = <T>(value: T | null | undefined, write: (value: T) => string = String) =>
+  value === null || value === undefined ? "–" : write(value);
+
 /** A problem's or an error's message, with what the command that failed had to say. */
 export const explain = ({ message, stderr }: { message: string; stderr?: string | null }) =>
   stderr && !message.includes(stderr.trim()) ? `${message} “${stderr.trim()}”` : message;
