@@ -206,7 +206,7 @@ class CustomFieldSettings(Table):
             if self.from_scheduler or self.from_cluster or self.pattern:
                 raise ValueError("give either `function`, or an attribute to read with `from` and `pattern`")
         elif not self.from_scheduler and not self.from_cluster:
-            raise ValueError('name the attribute to read, as in from = { slurm = "Comment" }, or a `function`')
+            raise ValueError('name the attribute to read, as in from = { slurm = "Comment" }')
         elif self.model_fields_set & {"python_path", "timeout_seconds"}:
             raise ValueError("python_path and timeout_seconds are for a `function`: leave them out")
         return self
