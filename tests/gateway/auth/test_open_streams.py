@@ -2,12 +2,14 @@
 
 import pytest
 
+from gateway.auth import provider as key_source
 from tests.gateway.scripted import EVENTS, VIEWER, closing_of, error_of, hear, scripted_gateway, start
 from tests.serving import Client, wait_for
 
 
 @pytest.fixture
-def gateway(provider, tmp_path):
+def gateway(provider, tmp_path, monkeypatch):
+    monkeypatch.setattr(key_source, "FETCH_SECONDS", 90)
     groups = {"ops": ["read_all"], "portals": ["act_for"]}
     oidc = provider.settings(groups=groups, introspection=provider.introspection(tmp_path, cache_seconds=0.1))
     with scripted_gateway(oidc=oidc) as gateway:
