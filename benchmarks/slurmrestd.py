@@ -62,7 +62,7 @@ def measure(testbed, numbers):
         theirs, fresh, cached = (milliseconds(seconds[way].median) for way in (rest, FRESH, SNAPSHOT))
         yield Figure(
             f"Against {rest}: {work}",
-            f"its {theirs} is {seconds[rest] / seconds[FRESH]:.2f} times the gateway's {fresh} fresh, "
-            f"and {seconds[rest] / seconds[SNAPSHOT]:.1f} times its {cached} cached",
+            f"slurmrestd takes {theirs}: {seconds[rest] / seconds[FRESH]:.2f} times the gateway's {fresh} fresh, "
+            f"and {seconds[rest] / seconds[SNAPSHOT]:.1f} times the gateway's {cached} cached",
         )
     yield Figure(f"{rest} alone: that no job has changed", polls[rest].shown(milliseconds))
