@@ -226,5 +226,6 @@ def _without_written_arrays(recorded: GroupedRows, earlier: Sequence[Read]) -> G
     return replace(recorded, by_number=jobs)
 
 
-def _of_owners(jobs: Mapping[str, list[Job]], owners: Collection[str]) -> dict[str, list[Job]]:
-    return {number: own for number, rows in jobs.items() if (own := [row for row in rows if row.owner in owners])}
+def _of_owners(jobs: Mapping[str, Sequence[Job]], owners: Collection[str]) -> dict[str, tuple[Job, ...]]:
+    owned = ((number, [row for row in rows if row.owner in owners]) for number, rows in jobs.items())
+    return {number: tuple(rows) for number, rows in owned if rows}

@@ -1,6 +1,7 @@
 """All that is known of one job number: a plain job, the parts of a heterogeneous one, or an array."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct, structs
@@ -78,13 +79,17 @@ class JobRows(Struct, gc=False):
         return self.rows[0].array_indices or indices_of(self.leaves)
 
 
-def by_number(rows: Iterable[Job]) -> dict[str, list[Job]]:
-    grouped: dict[str, list[Job]] = {}
+def by_number(rows: Iterable[Job]) -> dict[str, tuple[Job, ...]]:
+    """Most numbers have one row. Its tuple is the one that `JobRows` will hold, so they need no list."""
+    grouped: dict[str, tuple[Job, ...]] = {}
+    further: dict[str, list[Job]] = defaultdict(list)
     for row in rows:
-        if row.number in grouped:
-            grouped[row.number].append(row)
+        if (number := row.number) in grouped:
+            further[number].append(row)
         else:
-            grouped[row.number] = [row]
+            grouped[number] = (row,)
+    for number, others in further.items():
+        grouped[number] += tuple(others)
     return grouped
 
 

@@ -29,6 +29,8 @@ MAX_CACHED_SELECTIONS = 2000
 MAX_CACHED_ROWS = 4_000_000
 FILTER_BYTES = 400
 FREED_A_TURN = 2000
+FREED_AFTER_SECONDS = 0.1
+"""Lets those who waited for the new snapshot have their answers first."""
 
 _Key = tuple[Filter, Order, bool]
 """A selection's filter and order, and whether it is of the rows as other users see them."""
@@ -240,8 +242,10 @@ class Snapshot:
 
 async def free_gradually(jobs: list[JobRows]) -> None:
     """Holds a replaced snapshot's jobs, and drops a few at a time: freeing 100,000 at once stops all else for 50 ms."""
+    pause = FREED_AFTER_SECONDS
     while len(jobs) > FREED_A_TURN:
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(pause)
+        pause = 0.001
         del jobs[-FREED_A_TURN:]
 
 

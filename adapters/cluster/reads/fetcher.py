@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeVar
 
 from msgspec import structs
@@ -238,27 +239,27 @@ class JobFetcher:
         """Returns the jobs that need no reconciling, the numbers of those that do, and finished jobs that have left."""
         jobs: dict[str, JobRows] = {}
         unsettled: list[str] = []
-        time, listed = queue.time, self.cache.listed
+        time, listed, finished = queue.time, self.cache.listed, JobState.FINISHED
         for number, rows in queue.by_number.items():
             row = rows[0]
             known = listed.get(number) or recent.get(number)
             if (
                 len(rows) == 1
                 and row.array_id is None
-                and row.state is not JobState.FINISHED
+                and row.state is not finished
                 and number not in stored
                 # One that was requeued may be in the store as finished.
                 and (known.stored is None if known else not row.restart_count)
             ):
                 if known and row.restart_count != 0 and known.rows and may_tell_of_runs(was := known.rows[0], row):
                     is_same = is_same_job((row,), (was,), self.scheduler.quirks)
-                    row = with_earlier_runs(row, was) if is_same else row
-                jobs[number] = JobRows(number, (row,), time)
+                    rows = (with_earlier_runs(row, was),) if is_same else rows
+                jobs[number] = JobRows(number, rows, time)
             else:
                 unsettled.append(number)
         departed: list[JobRows] = []
         unfinished = (number for number, job in recent.items() if not job.is_finished)
-        for number in {*(listed.keys() - queue.by_number.keys()), *stored, *unfinished} - queue.by_number.keys():
+        for number in {each for each in chain(listed, stored, unfinished) if each not in queue.by_number}:
             known = self.cache.get(number)
             if known and (known.time.began > time.began or number in queue.unreadable):
                 jobs[number] = known

@@ -16,11 +16,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class GroupedRows:
-    by_number: dict[str, list[Job]]
+    by_number: dict[str, tuple[Job, ...]]
     unreadable: Counter[str | None]
     """The records that could not be read, by job number. None stands for one whose number could not be either."""
     time: ReadTime
-    earlier_jobs: dict[str, list[Job]]
+    earlier_jobs: dict[str, tuple[Job, ...]]
     is_provisional: bool = False
 
     @classmethod
@@ -28,7 +28,7 @@ class GroupedRows:
         jobs, unreadable, observed_at = listing.value.jobs, listing.value.unreadable, listing.time.observed_at
         earlier = listing.value.earlier_jobs
 
-        def stamp() -> dict[str, list[Job]]:
+        def stamp() -> dict[str, tuple[Job, ...]]:
             for job in chain(jobs, earlier):
                 job.cluster = cluster
                 job.observed_at = observed_at
