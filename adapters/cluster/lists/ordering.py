@@ -185,13 +185,9 @@ class Order:
 
         `columns` has each term's values, if they have been read already.
         """
-        if self.is_plain and not columns:
-            value = self.readers[0]
-            no_value = [job for job in by_id if value(job) is None] if None in map(value, by_id) else []
-            rows = sorted([job for job in by_id if value(job) is not None] if no_value else by_id, key=value)
-            return rows[::-1] + no_value[::-1] if self.descending else rows + no_value
         places: Sequence[int] = range(len(by_id))[:: -1 if self.ids_descend else 1]
-        columns = columns or [list(map(read, by_id)) for read in self.readers]
+        # Not `map`, which would keep the GIL from the event loop until it had been through all rows.
+        columns = columns or [[read(job) for job in by_id] for read in self.readers]
         for term, values in reversed(list(zip(self.terms, columns, strict=True))):
             unset = [at for at in places if values[at] is None] if None in values else []
             places = [at for at in places if values[at] is not None] if unset else places

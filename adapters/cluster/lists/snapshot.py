@@ -250,7 +250,8 @@ async def free_gradually(jobs: list[JobRows]) -> None:
 
 
 def _rows(jobs: Mapping[str, JobRows], *, expanded: bool) -> list[Job]:
-    ordered = [jobs[number] for number in sorted(jobs, key=int)]
+    # With a key written in Python, the event loop can take the GIL in the middle of a long list.
+    ordered = sorted(jobs.values(), key=lambda job_rows: int(job_rows.number))
     # Looking an enum's member up costs more than all else here (Python 3.11).
     ended = JobState.FINISHED
     return [

@@ -15,6 +15,8 @@ RETIRE_AFTER_BYTES = 256 << 20
 """A connection is replaced at half the size where paramiko would renew its keys, which can deadlock a busy one."""
 WINDOW_BYTES = 8 << 20
 PACKET_BYTES = 128 << 10
+PIECE_BYTES = 1 << 20
+"""The most that is taken at once. paramiko copies it twice, and holds the GIL meanwhile."""
 KEEPALIVES_PER_STALL = 3
 
 PARAMIKO_ERRORS = (paramiko.SSHException, OSError, EOFError)
@@ -60,8 +62,8 @@ class ParamikoChannel:
                 raise ChannelLostError
             has_ended = channel.closed or channel.eof_received
             try:
-                stdout = channel.recv(WINDOW_BYTES) if channel.recv_ready() else b""
-                stderr = channel.recv_stderr(WINDOW_BYTES) if channel.recv_stderr_ready() else b""
+                stdout = channel.recv(PIECE_BYTES) if channel.recv_ready() else b""
+                stderr = channel.recv_stderr(PIECE_BYTES) if channel.recv_stderr_ready() else b""
             except PARAMIKO_ERRORS:
                 raise ChannelLostError from None
             if stdout or stderr:
