@@ -1,6 +1,7 @@
 """One client: all jobs and one job, fresh and from the snapshot."""
 
 from functools import partial
+from itertools import count
 from operator import itemgetter
 
 from benchmarks import client, rivals, stock
@@ -11,6 +12,7 @@ LISTING_ROUNDS = 21
 ONE_JOB_ROUNDS = 101
 SLOW_ROUNDS = 3
 """For the ways that take far longer, and that no target depends on."""
+CHANGED_ONE_IN = 20
 
 TUNED = "squeue, tuned, kept shell"
 FLOOR = "squeue, kept connection (floor)"
@@ -55,6 +57,20 @@ def _beside_the_floor(work, seconds, most):
     return Figure(work, f"{measured}, {tuned}", f"at most {most} times the floor", ratio.median <= most)
 
 
+def _changing(testbed, numbers, ways):
+    """Each way's seconds, where Slurm has changed some jobs before each round. No way shows what it changes."""
+    rounds = count()
+
+    def comment(some, text):
+        testbed.run("scontrol", "update", f"JobId={','.join(map(str, some))}", f"AdminComment={text}", user="root")
+
+    some = numbers[::CHANGED_ONE_IN]
+    try:
+        return in_turns({"change": lambda: comment(some, f"round{next(rounds)}"), **ways}, LISTING_ROUNDS)[0]
+    finally:
+        comment(some, "")
+
+
 def measure(testbed, numbers):
     listed, number = listed_jobs(testbed, numbers), numbers[len(numbers) // 2]
     with (
@@ -76,6 +92,7 @@ def measure(testbed, numbers):
         post(LISTING)
         cached_ways = {STOCK: lambda: in_memory(len(numbers)), SNAPSHOT: lambda: post(LISTING, age=ANY_AGE)}
         every = race(gateway, quick_ways(None, LISTING) | cached_ways, LISTING_ROUNDS, listed.values())
+        changing = _changing(testbed, numbers, quick_ways(None, LISTING))
         one_ways = quick_ways(number, ONE_JOB, id=f"{CLUSTER}:{number}") | {REST: lambda: get(f"job/{number}")}
         one = race(gateway, one_ways, ONE_JOB_ROUNDS, [listed[number]])
         one |= race(gateway, {NEW_SSH: partial(log_in, rivals.squeue(number))}, SLOW_ROUNDS, [listed[number]])
@@ -85,6 +102,7 @@ def measure(testbed, numbers):
     yield Race("All 10,000 jobs", medians(every))
     yield Race("One job", medians(one))
     yield _beside_the_floor("All 10,000 jobs, fresh", every, 1.5)
+    yield _beside_the_floor(f"The same, with 1 job in {CHANGED_ONE_IN} changed each time", changing, 1.5)
     yield _beside_the_floor("One job, fresh", one, 2)
     gain = every[STOCK] / every[SNAPSHOT]
     measured = f"{milliseconds(every[SNAPSHOT].median)}: {gain:.1f} times as fast as stock"

@@ -34,7 +34,9 @@ def _native_type(scheduler: type[Scheduler]) -> type:
     by_name = {field.name: field for field in spec.fields}
     members: dict[str, Any] = {
         "is_type_of": staticmethod(lambda record, _info: record.scheduler == kind),
-        READ_TOGETHER: staticmethod(lambda names: values_reader(spec, [by_name[name] for name in names])),
+        READ_TOGETHER: staticmethod(
+            lambda names: values_reader(spec, [by_name[name] for name in names], is_cached=True)
+        ),
     }
     annotations = members["__annotations__"] = {}
     for at, field in enumerate(spec.fields):

@@ -34,10 +34,21 @@ KEYS = _PLAIN + _COMMON_TEXT + _OWN_TEXT
 _PLAIN_COUNT, _OWN_PLAIN_COUNT = len(_PLAIN), len(_OWN_PLAIN)
 _QUEUED, _HELD = JobState.QUEUED, JobState.HELD
 
+WaitingJobs = dict[tuple[str, ...], dict[str, Job]]
+"""The last listing's waiting jobs, by its columns and then by their rows. Most will have the same row in the next."""
+
 
 class QueueReader(RowReader):
-    def __init__(self, mark: str, row_mark: str, *, gpu_columns: tuple[str, ...] = (), has_sluid: bool = False) -> None:
-        """`gpu_columns` are given only where the site's totals lack GPUs."""
+    def __init__(
+        self,
+        mark: str,
+        row_mark: str,
+        *,
+        gpu_columns: tuple[str, ...] = (),
+        has_sluid: bool = False,
+        last: WaitingJobs | None = None,
+    ) -> None:
+        """`gpu_columns` are given only where the site's totals lack GPUs. `finish` puts this listing in `last`."""
         super().__init__(mark, row_mark + "\n")
         own_text = (*_OWN_TEXT, "SLUID") if has_sluid else _OWN_TEXT
         texts = _COMMON_TEXT + gpu_columns + own_text
@@ -45,9 +56,23 @@ class QueueReader(RowReader):
         self.format = ",".join([*columns, f"{texts[-1]}:{row_mark}"])
         self._keys, self._own_text_count, self._gpu_columns = _PLAIN + texts, len(own_text), gpu_columns
         self._has_unstarted_ends = False
+        self._last = {} if last is None else last
+        self._waited = self._last.get(self._keys, {})
+        self._waiting: dict[str, Job] = {}
 
     def take(self, row: str) -> None:
         packed = row.replace("|", SEPARATOR, _PLAIN_COUNT)
+        if (was := self._waited.get(packed)) and was.record:
+            # The copy leaves out what the cluster layer has stamped on the last one.
+            job = self._waiting[was.record.packed_values] = replace(was, cluster="", observed_at=0, clock_offset=0)
+        else:
+            job = self._read(packed)
+            # A running job's row changes each second, and an array's rows are changed when it is unfolded.
+            if job.reason is not None and job.array_id is None:
+                self._waiting[packed] = job
+        self.listing.jobs.append(job)
+
+    def _read(self, packed: str) -> Job:
         native_id, raw_id, submitted, _, started, ended, used, priority, dependency, nodes, _, _, rest = packed.split(
             SEPARATOR, _OWN_PLAIN_COUNT
         )
@@ -76,9 +101,11 @@ class QueueReader(RowReader):
         else:
             # Without -J, srun and salloc name a job after the program that it runs.
             job.name_is_private = name == command.rpartition("/")[2]
-        self.listing.jobs.append(job)
+        return job
 
     def finish(self) -> Listing:
+        self._last.clear()
+        self._last[self._keys] = self._waiting
         if self._has_unstarted_ends:
             self.listing.jobs = ids.without_cancelled_ranges(self.listing.jobs)
         return super().finish()

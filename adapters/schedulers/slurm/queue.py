@@ -18,7 +18,7 @@ from adapters.schedulers.common.units import batches
 from adapters.schedulers.slurm import ids, resources
 from adapters.schedulers.slurm.client import Client
 from adapters.schedulers.slurm.errors import UNAVAILABLE, check
-from adapters.schedulers.slurm.jobs import QueueReader
+from adapters.schedulers.slurm.jobs import QueueReader, WaitingJobs
 from adapters.schedulers.slurm.parse_rows import RowReader, new_mark
 from adapters.schedulers.slurm.states import STATES
 
@@ -114,8 +114,8 @@ class Throttles:
         return {number: self._known[number][1] if number in self._known else None for number in raw_ids}
 
 
-async def list_jobs(slurm: Client, throttles: Throttles | None = None) -> Listing:
-    return await _unfolded(slurm, await _read(slurm, ()), throttles)
+async def list_jobs(slurm: Client, throttles: Throttles | None = None, last: WaitingJobs | None = None) -> Listing:
+    return await _unfolded(slurm, await _read(slurm, (), last=last), throttles)
 
 
 async def find_jobs(slurm: Client, numbers: Collection[str], throttles: Throttles | None = None) -> Listing:
@@ -131,10 +131,11 @@ def _keeps_tasks_apart(slurm: Client) -> bool:
     return slurm.release is not None and slurm.release < (23, 2)
 
 
-async def _read(slurm: Client, job_ids: Collection[str], *arguments: str) -> Listing:
+async def _read(slurm: Client, job_ids: Collection[str], *arguments: str, last: WaitingJobs | None = None) -> Listing:
     """With no ids, every job."""
     gpu_columns = () if slurm.counts_gpus else resources.gpu_columns(slurm.release or ())
-    reader = QueueReader(new_mark(), new_mark(), gpu_columns=gpu_columns, has_sluid=slurm.is_at_least((25, 11)))
+    has_sluid = slurm.is_at_least((25, 11))
+    reader = QueueReader(new_mark(), new_mark(), gpu_columns=gpu_columns, has_sluid=has_sluid, last=last)
     apart = ("--array-unique",) if _keeps_tasks_apart(slurm) else ()
     await _ask(slurm, reader, job_ids, *apart, *arguments, f"--Format={reader.format}")
     return reader.listing

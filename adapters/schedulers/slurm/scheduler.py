@@ -20,6 +20,7 @@ from adapters.schedulers.slurm.client import Client, Release
 from adapters.schedulers.slurm.details import failures, limits, live_usage, priorities, scripts, steps
 from adapters.schedulers.slurm.errors import check
 from adapters.schedulers.slurm.history import USER_NAME, Accounting
+from adapters.schedulers.slurm.jobs import WaitingJobs
 from adapters.schedulers.slurm.native import NATIVE
 from adapters.schedulers.slurm.options import SlurmOptions
 from adapters.schedulers.slurm.policy.questions import Policy
@@ -92,6 +93,7 @@ class Slurm(Scheduler):
         self._host_names_due = -math.inf
         self._only_user: str | None = None
         self._throttles = queue.Throttles()
+        self._waiting_jobs: WaitingJobs = {}
 
     # ------------------------------------------------------------ reading
 
@@ -130,7 +132,7 @@ class Slurm(Scheduler):
         )
 
     async def list_jobs(self, run: Run) -> Listing:
-        return await queue.list_jobs(self._client(run), self._throttles)
+        return await queue.list_jobs(self._client(run), self._throttles, self._waiting_jobs)
 
     async def find_jobs(self, run: Run, refs: Sequence[JobRef]) -> Listing:
         return await queue.find_jobs(self._client(run), dict.fromkeys(ref.number for ref in refs), self._throttles)

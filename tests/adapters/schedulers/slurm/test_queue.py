@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -307,3 +309,38 @@ async def test_jobs_in_one_folder_share_the_string_that_names_it():
     first, second = (await queue(squeue_row(JobArrayID="1", JobID="1") + squeue_row(JobArrayID="2", JobID="2"))).jobs
     assert first.work_dir
     assert first.work_dir is second.work_dir
+
+
+def row_of(number, **changes):
+    return squeue_row(JobArrayID=str(number), JobID=str(number), **changes)
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_later_listing_is_what_a_first_one_would_be(seed):
+    pick, slurm = random.Random(seed), await probed()
+    changes = [{}, {}, {}, {"PriorityLong": "0"}, {"Name": "new"}, {"admin_comment": "x"}, {"scene": "running"}]
+    for _ in range(6):
+        stdout = b"".join(row_of(number, **pick.choice(changes)) for number in pick.sample(range(1, 9), 6))
+        listing = await slurm.list_jobs(Replay(stdout))
+        assert listing == await queue(stdout)
+        for job in listing.jobs:
+            job.cluster, job.observed_at, job.clock_offset = "a", 1, 2
+
+
+async def test_only_a_job_that_waited_unchanged_in_the_last_listing_is_not_read_again():
+    slurm, running = await probed(), row_of(3, scene="running")
+    first = await slurm.list_jobs(Replay(row_of(1) + row_of(2) + running))
+    await slurm.find_jobs(Replay(row_of(2)), [slurm.parse_id("2")])
+    second = await slurm.list_jobs(Replay(row_of(1) + row_of(2, Nice="5") + running))
+    third = await slurm.list_jobs(Replay(row_of(1) + row_of(2) + running))
+    for later in (second, third):
+        pairs = list(zip(first.jobs, later.jobs, strict=True))
+        assert [was.record is job.record for was, job in pairs] == [True, False, False]
+        assert not any(was is job for was, job in pairs)
+
+
+async def test_a_long_piece_gives_the_same_jobs_as_short_ones():
+    stdout = b"".join(row_of(number, Name="\u00e9" * number) for number in range(1, 400))
+    listing = await queue(stdout, piece=1 << 20)
+    assert [job.name for job in listing.jobs] == ["\u00e9" * number for number in range(1, 400)]
+    assert listing == await queue(stdout, piece=1000)
