@@ -53,7 +53,7 @@ class _Places:
             latest[key] = at
             tag, _, attribute = key.partition(".")
             if attribute == "name" and tag in _REQUESTS and tag in latest:
-                requests.append(latest[tag])
+                requests.append(latest.pop(tag))
                 names.append(at)
         end = len(keys) - sum(key.startswith("job_list.") for key in keys)
         self.request_names = taking(names) if names else None
