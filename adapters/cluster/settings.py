@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from adapters.model.settings import AnyCase, SettingsPath, Table
+from adapters.model.units import DAY_SECONDS
 from adapters.model.users import USER_NAME_RULE, is_user_name
 from adapters.schedulers.registry import ENTRY_POINTS, SCHEDULERS, unusable
 from adapters.transport.settings import ActAs, SshSettings
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     Kind = str
 else:
     Kind = Literal[*SCHEDULERS]
-Seconds = Annotated[float, Field(ge=0, le=86400)]
+Seconds = Annotated[float, Field(ge=0, le=DAY_SECONDS)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 KEYS_CHANGED_IN_PLACE = ("title", "labels", "access")

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from adapters.model.units import DAY_SECONDS, HOUR_SECONDS
+
 Parse = Callable[[str], float | None]
 
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
-_TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_TIME_UNITS = (("d", DAY_SECONDS), ("h", HOUR_SECONDS), ("min", 60), ("s", 1))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A scheduler's own record of a job, kept whole, and the declaration of its typed fields."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -67,6 +68,10 @@ class ValueType(Enum):
     FLOAT = "Float"
     BOOLEAN = "Boolean"
     DATE_TIME = "DateTime"
+
+
+BOUNDS = {ValueType.INT: 2**31, ValueType.BIG_INT: 2**53, ValueType.FLOAT: math.inf, ValueType.DATE_TIME: 2**37}
+"""A number fits its type only if its absolute value is below this."""
 
 
 @dataclass(frozen=True, slots=True)

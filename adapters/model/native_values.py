@@ -1,12 +1,11 @@
 """Reads the values of typed native fields from a record."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from adapters.model.native import SEPARATOR, NativeField, NativeSpec, Record, ValueType
+from adapters.model.native import BOUNDS, SEPARATOR, NativeField, NativeSpec, Record
 
 CACHED_LAYOUTS = 64
 CACHED_RECORDS = 12_000
@@ -15,17 +14,10 @@ CACHED_RECORD_SIZE = 1500
 """The most that a cached record may count: its characters, and `VALUE_SIZE` for each value that is read."""
 VALUE_SIZE = 64
 
-_BOUNDS = {
-    ValueType.INT: 2**31,
-    ValueType.BIG_INT: 2**53,
-    ValueType.FLOAT: math.inf,
-    ValueType.DATE_TIME: 2**37,
-}
-
 
 @cache
 def _converter(field: NativeField) -> Callable[[str], object]:
-    read, high = field.convert, _BOUNDS.get(field.type)
+    read, high = field.convert, BOUNDS.get(field.type)
     low = high and -high
 
     def convert(text: str) -> object:

@@ -8,8 +8,7 @@ millions of rows, so a job that ran once takes the short way.
 from collections.abc import Iterable, Iterator
 
 from adapters.model.job import WAITING, Job, JobOutcome, JobRun, JobState, Usage
-
-HOUR = 3600
+from adapters.model.units import HOUR_SECONDS
 
 
 def usage_of(job: Job) -> Usage | None:
@@ -82,7 +81,7 @@ def idle_cpu_hours(job: Job) -> float | None:
     if job.tasks:
         return _sum(map(idle_cpu_hours, job.tasks))
     measured = measured_cpu_seconds(job)
-    return None if measured is None else max(measured[1] - measured[0], 0) / HOUR
+    return None if measured is None else max(measured[1] - measured[0], 0) / HOUR_SECONDS
 
 
 def cpu_efficiency(job: Job) -> float | None:
@@ -197,12 +196,12 @@ def _last_runs(job: Job) -> Iterator[JobRun | Job]:
 def _hours_held(job: Job, count: int | None, name: str, measure: str) -> float | None:
     if _is_one_run(job):
         seconds = job.elapsed_seconds
-        return None if count is None or seconds is None or job.started_at is None else count * seconds / HOUR
+        return None if count is None or seconds is None or job.started_at is None else count * seconds / HOUR_SECONDS
     if job.task_summary:
         return _summed_up(job, measure)
     held = ((getattr(run, name), run.elapsed_seconds) for run in _runs(job))
     total = _sum(each * seconds for each, seconds in held if each is not None and seconds is not None)
-    return None if total is None else total / HOUR
+    return None if total is None else total / HOUR_SECONDS
 
 
 def _used_and_held(run: JobRun | Job) -> tuple[int, int] | None:

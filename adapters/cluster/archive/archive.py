@@ -25,6 +25,7 @@ from adapters.cluster.archive.settings import DUCKDB, TEMPORARY, ArchiveSettings
 from adapters.cluster.archive.writing import Key
 from adapters.cluster.concurrency.clock import Clock
 from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.units import DAY_SECONDS
 
 T = TypeVar("T")
 
@@ -92,7 +93,7 @@ class Archive:
     @property
     def kept_since(self) -> float:
         """Jobs that ended before this are pruned, and their coverage with them."""
-        return self._clock.wall() - self.settings.keep_days * 86400
+        return self._clock.wall() - self.settings.keep_days * DAY_SECONDS
 
     async def keep_up(self) -> None:
         """Opens a lasting archive at once, so that the log says if it cannot be used, and prunes until cancelled."""

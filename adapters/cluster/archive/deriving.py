@@ -21,6 +21,7 @@ from adapters.cluster.archive.rows import (
 from adapters.model.job import Job, JobState
 from adapters.model.native import Record, loose
 from adapters.model.problem import ProblemError
+from adapters.model.units import DAY_SECONDS
 
 ROWS_A_STEP = 32_768
 LONG_RECORDS_AT_ONCE = 100
@@ -43,7 +44,7 @@ class Deriving:
     def __init__(self, needs: Needs, now: float) -> None:
         self._needs = needs
         self._columns = set(needs.columns)
-        self._day = int(now // 86400)
+        self._day = int(now // DAY_SECONDS)
         outdated = (
             f"{each.stamp} IS NULL OR {each.stamp} NOT IN ({each.version}, {self._fault_stamp(each)})"
             for each in self._columns

@@ -12,7 +12,16 @@ import duckdb
 import msgspec
 
 from adapters.cluster.archive import files
-from adapters.cluster.archive.engine import Connection, Dialect, InUseError, Row, SqlType, Values, unavailable
+from adapters.cluster.archive.engine import (
+    DISK_FULL,
+    Connection,
+    Dialect,
+    InUseError,
+    Row,
+    SqlType,
+    Values,
+    unavailable,
+)
 from adapters.model.problem import ProblemError, over_limit
 
 log = logging.getLogger(__name__)
@@ -29,7 +38,6 @@ REOPEN_AFTER_ROWS = 200_000
 jobs that were written since the file was opened takes ten times as long to read."""
 SPARED_BYTES = 128 << 20
 """No write begins with less free, or a quarter of a small disk. Submits need room for the state, on the same disk."""
-_FULL = "cannot grow, since its disk is full. Free some space; nothing was lost."
 
 
 class DuckDbConnection:
@@ -150,7 +158,7 @@ class DuckDbEngine:
         with self._writing:
             disk = shutil.disk_usage(f"{self._file}")
             if disk.free < min(SPARED_BYTES, disk.total // 4):
-                raise unavailable(self.place, _FULL)
+                raise unavailable(self.place, DISK_FULL)
             # DuckDB deletes its log at each checkpoint, and would make the next one readable by all.
             Path(f"{self._file}.wal").touch(mode=0o600)
             yield
@@ -199,7 +207,7 @@ class DuckDbEngine:
         if "Could not set lock" in text:
             return self._in_use()
         if any(words in text for words in ("No space left", "quota exceeded", "File too large")):
-            return unavailable(self.place, _FULL)
+            return unavailable(self.place, DISK_FULL)
         if isinstance(error, duckdb.OutOfMemoryException):
             return over_limit(
                 f"This question needs more than the archive's {MEMORY_MEGABYTES} MB of memory. Ask for a shorter "

@@ -81,6 +81,9 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
+DISK_FULL = "cannot grow, since its disk is full. Free some space; nothing was lost."
+
+
 class InUseError(ProblemError):
     """Another process has the archive's file open."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from adapters.cluster.archive.engine import Connection, Dialect, Row, SqlType, Values, unavailable
+from adapters.cluster.archive.engine import DISK_FULL, Connection, Dialect, Row, SqlType, Values, unavailable
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 
 ANSWER_SECONDS = 5
@@ -171,7 +171,7 @@ class PostgresqlEngine:
         if password := self._options.get("password"):
             text = text.replace(password, "…")
         if isinstance(error, psycopg.errors.DiskFull):
-            return unavailable(self.place, "cannot grow, since its disk is full. Free some space; nothing was lost.")
+            return unavailable(self.place, DISK_FULL)
         if isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted):
             return unavailable(self.place, f"is damaged: {text}. It was left as it is. Restore it from a backup.")
         if isinstance(error, psycopg.errors.InsufficientPrivilege | psycopg.errors.InvalidSchemaName):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import filterfalse, groupby
@@ -19,6 +18,7 @@ from adapters.cluster.archive.tables import BOOKKEEPING, TABLES
 from adapters.cluster.jobs.arrays import size, without_tasks
 from adapters.model.job import Job
 from adapters.model.native import SEPARATOR, Record
+from adapters.model.text import NOT_TEXT
 
 Layout = tuple[str, tuple[str, ...]]
 """A native record's scheduler and keys."""
@@ -36,7 +36,6 @@ _PARENT = f"{_ESCAPE}p"
 """Follows a parent's values, which are a task's. DuckDB reads single values of a block only if none in it repeats."""
 LONGEST_TEXT = 8000
 """DuckDB reads 2,048 values of a column at once. One array with a long submit line would take all its memory."""
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Job).decode
 
@@ -85,7 +84,7 @@ def unpacked(text: str) -> str:
 
 def storable_text(text: str) -> str:
     """Text as a column holds it: PostgreSQL's cannot have a NUL, and neither engine's half a surrogate pair."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return NOT_TEXT.sub("\ufffd", text)
 
 
 def storable(type: SqlType, values: list[Any]) -> list[Any]:

@@ -14,10 +14,11 @@ from adapters.cluster.commands.runner import Runner
 from adapters.cluster.jobs.records import KEY_LIFE_SECONDS
 from adapters.model.command import Reply
 from adapters.model.problem import ProblemCode, ProblemError
+from adapters.model.units import DAY_SECONDS
 from adapters.schedulers.protocol import SubmitPlan
 from adapters.transport.script import FULL_ENV_SH
 
-KEPT_DAYS = KEY_LIFE_SECONDS // 86400 + 1
+KEPT_DAYS = KEY_LIFE_SECONDS // DAY_SECONDS + 1
 JOBS_KEPT_DAYS = 30
 
 # Assigning to a variable that the profile exports would change it for the job, so every name has our prefix.

@@ -7,6 +7,9 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+REPLICA_SKEW_SECONDS = 60
+"""How far the wall clocks of two replicas are taken to differ at most."""
+
 
 class Clock:
     """Ages and order go by the monotonic time. The wall time can step, so it is only for what is shown or stored."""

@@ -7,6 +7,7 @@ client sees each such byte as one private-use character, U+EF80 to U+EFFF, and c
 import re
 
 from adapters.model.problem import bad_input, over_limit
+from adapters.model.text import NOT_TEXT
 
 MAX_PATH_BYTES = 4095
 MAX_NAME_BYTES = 255
@@ -15,7 +16,6 @@ _STAND_INS = 0xEF00
 # A name that really holds a stand-in is shown by its bytes too, so that no two names look the same.
 _NOT_SHOWN = re.compile("[\udc80-\udcff\uef80-\uefff]")
 _TO_BYTES = {_STAND_INS + byte: 0xDC00 + byte for byte in range(0x80, 0x100)}
-_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
 def to_bytes(path: str) -> bytes:
@@ -32,7 +32,7 @@ def shown(path: str) -> str:
 
 def checked(given: str, field: str) -> str:
     """A client's path as the cluster has it, with no empty or `.` parts. The folder itself is `.`."""
-    if _NOT_TEXT.search(given):
+    if NOT_TEXT.search(given):
         raise bad_input(field, f"A path in `{field}` holds a NUL or half a character, which no file's name can.")
     if len(given) > MAX_PATH_BYTES or len(path := to_bytes(given.translate(_TO_BYTES))) > MAX_PATH_BYTES:
         raise over_limit(f"A path in `{field}` is at most {MAX_PATH_BYTES:,} bytes.", field)

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from adapters.cluster.concurrency.threads import maybe_in_thread
-from adapters.cluster.filling.width import DAY
 from adapters.cluster.filling.writer import Writer
 from adapters.cluster.reads.fetcher import JobFetcher
 from adapters.cluster.reads.grouped_rows import GroupedRows
 from adapters.model.job import Job
 from adapters.model.problem import ProblemError
+from adapters.model.units import DAY_SECONDS
 
 DISORDER_SECONDS = 60
 """Accounting hears of ends in order, to within this."""
 MARGIN_SECONDS = 300
 """How late accounting may hear of an end when all is well. The most recent jobs are read again for this long."""
-LONGEST_LAG_SECONDS = DAY
+LONGEST_LAG_SECONDS = DAY_SECONDS
 """Accounting that has heard of no end for this long is taken to be idle, unless there is a sign that it lags."""
 CATCH_UP_SECONDS = 3600
 """A read that failed is such a sign for this long."""

@@ -17,10 +17,11 @@ from adapters.cluster.jobs.job_rows import JobRows
 from adapters.cluster.jobs.reconcile import reconcile
 from adapters.cluster.jobs.records import StoredJob
 from adapters.model.job import Job, JobOutcome, JobState, ReasonCode
+from adapters.model.units import DAY_SECONDS
 
 LEAST_REQUEUE_SECONDS = 3600
 """A job may be requeued for this long after its end, or for as long as the queue keeps it."""
-UNKNOWN_RUNS_SECONDS = 30 * 86400
+UNKNOWN_RUNS_SECONDS = 30 * DAY_SECONDS
 """How long a requeued job is taken to have spent, at most, on runs of which nothing is known."""
 
 _FINISHED = JobState.FINISHED

@@ -4,13 +4,13 @@ import math
 from collections import deque
 
 from adapters.model.problem import Problem, ProblemCode
+from adapters.model.units import DAY_SECONDS
 
-DAY = 86400
 WANTED_ROWS = 20_000
 WANTED_ROWS_OF_A_SCAN = 50_000
 """Where each read scans all of accounting, fewer reads are worth more memory."""
 NARROWEST_SECONDS = 60
-WIDEST_SECONDS = 92 * DAY
+WIDEST_SECONDS = 92 * DAY_SECONDS
 MOST_GROWTH = 4
 AVERAGED_READS = 5
 """A quiet weekend must not widen the stretch that has the week before it."""
@@ -22,7 +22,7 @@ QUICK_SECONDS = 900
 
 class Width:
     def __init__(self, timeout_seconds: float, *, scans_all: bool, for_everyone: bool) -> None:
-        self.seconds: float = DAY * (7 if scans_all else 1) * (1 if for_everyone else MOST_GROWTH)
+        self.seconds: float = DAY_SECONDS * (7 if scans_all else 1) * (1 if for_everyone else MOST_GROWTH)
         self._wanted_rows = WANTED_ROWS_OF_A_SCAN if scans_all else WANTED_ROWS
         # A scan takes as long whatever its width.
         self._wanted_seconds = math.inf if scans_all else timeout_seconds / 2

@@ -9,11 +9,12 @@ from msgspec import Struct, structs
 from adapters.model.indices import Indices
 from adapters.model.job import Job, JobState
 from adapters.model.problem import Problem
+from adapters.model.units import DAY_SECONDS
 
-KEY_LIFE_SECONDS = 7 * 86400
-JOB_LIFE_SECONDS = 30 * 86400
+KEY_LIFE_SECONDS = 7 * DAY_SECONDS
+JOB_LIFE_SECONDS = 30 * DAY_SECONDS
 """How long a job is stored after it has ended or left the queue."""
-UNCHECKED_JOB_LIFE_SECONDS = 365 * 86400
+UNCHECKED_JOB_LIFE_SECONDS = 365 * DAY_SECONDS
 """The same for a job that may still be queued, though the gateway was off or could not ask."""
 KEPT_EARLIER_JOBS = 3
 
@@ -108,7 +109,7 @@ class StoredJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def is_current(self, newer: "StoredJob") -> bool:
         """Whether `newer` is not worth a write. A job in the queue is written daily, so that it is not pruned."""
         is_queued = any(row.state not in _NOT_LISTED and not row.missing_since for row in newer.rows)
-        is_due = is_queued and newer.observed_at - self.observed_at > 86400
+        is_due = is_queued and newer.observed_at - self.observed_at > DAY_SECONDS
         return not is_due and set(map(_STATUS, self.rows)) == set(map(_STATUS, newer.rows))
 
     def is_version_of(self, other: "StoredJob") -> bool:

@@ -16,8 +16,9 @@ from adapters.cluster.lists.fields import RECORD_COST, Field, Shown, Value
 from adapters.cluster.lists.patterns import Pattern, SlowTextError, TooSlowError
 from adapters.cluster.settings import CustomFieldSettings
 from adapters.model.job import Job
-from adapters.model.native import NativeSpec, ValueType, loose
+from adapters.model.native import BOUNDS, NativeSpec, ValueType, loose
 from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.units import DAY_SECONDS, HOUR_SECONDS
 from adapters.schedulers.common.units import parse_duration, parse_size
 from adapters.schedulers.registry import SCHEDULERS
 
@@ -31,13 +32,13 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys
 _AMOUNT = re.compile(
     r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond(?:s|\(s\))?)?)?|(m)(?:in(?:utes?)?)?|(h)(?:ours?)?|(d)(?:ays?)?)?"
 )
-_UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "h": HOUR_SECONDS, "d": DAY_SECONDS}
 _PATTERN_THREADS = ThreadPoolExecutor(4, "hpcql-patterns")
 """Apart from the event loop's default threads, which parse the schedulers' replies and must not wait for a pattern."""
 
 
-def _within(number: float | None, bits: int) -> int:
-    if number is None or abs(number) >= 2**bits:
+def _within(number: float | None, value_type: ValueType) -> int:
+    if number is None or abs(number) >= BOUNDS[value_type]:
         raise ValueError
     return int(number)
 
@@ -50,8 +51,8 @@ def _float(text: str) -> float:
 
 def _seconds(text: str) -> int:
     if not (match := _AMOUNT.fullmatch(text.lower())):
-        return _within(parse_duration(text), 53)
-    return _within(float(match[1]) * _UNIT_SECONDS[next(filter(None, match.groups()[1:]), None)], 53)
+        return _within(parse_duration(text), ValueType.BIG_INT)
+    return _within(float(match[1]) * _UNIT_SECONDS[next(filter(None, match.groups()[1:]), None)], ValueType.BIG_INT)
 
 
 def _time(text: str, spec: NativeSpec) -> float:
@@ -59,14 +60,14 @@ def _time(text: str, spec: NativeSpec) -> float:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = None
-    return _within(moment.timestamp() if moment and moment.tzinfo else spec.parse_time(text), 37)
+    return _within(moment.timestamp() if moment and moment.tzinfo else spec.parse_time(text), ValueType.DATE_TIME)
 
 
 _CONVERTERS: dict[str, Callable[[str], Value]] = {
-    "Int": lambda text: _within(int(text), 31),
+    "Int": lambda text: _within(int(text), ValueType.INT),
     "Float": _float,
     "Boolean": lambda text: _BOOLEANS[text.lower()],
-    "Bytes": lambda text: _within(parse_size(text), 53),
+    "Bytes": lambda text: _within(parse_size(text), ValueType.BIG_INT),
     "Seconds": _seconds,
 }
 

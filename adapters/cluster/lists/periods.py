@@ -8,9 +8,10 @@ from functools import cache
 from math import floor
 from zoneinfo import ZoneInfo, available_timezones
 
+from adapters.model.native import BOUNDS, ValueType
 from adapters.model.problem import bad_input
 
-_FIRST, _LAST = 0, 2**37
+_FIRST, _LAST = 0, BOUNDS[ValueType.DATE_TIME]
 """A scheduler's time outside these bounds is counted at the nearer of them, as no calendar may have it."""
 
 

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from msgspec.json import Decoder, encode
 
-from adapters.cluster.concurrency.clock import Clock
+from adapters.cluster.concurrency.clock import REPLICA_SKEW_SECONDS, Clock
 from adapters.cluster.store.webhooks import SETTLED_SECONDS, Delivery, Health, StoredWebhook, Webhook
 
 T = TypeVar("T")
@@ -106,8 +106,8 @@ class SqliteWebhooks:
             held = self._db.execute(
                 "INSERT INTO leases VALUES ('webhooks', :holder, :until) ON CONFLICT (name) DO UPDATE "
                 "SET holder = :holder, expires_at = :until "
-                "WHERE holder = :holder OR (:until > :now AND NOT expires_at BETWEEN :now AND :until + 60)",
-                {"holder": holder, "now": now, "until": now + seconds},
+                "WHERE holder = :holder OR (:until > :now AND NOT expires_at BETWEEN :now AND :until + :skew)",
+                {"holder": holder, "now": now, "until": now + seconds, "skew": REPLICA_SKEW_SECONDS},
             )
             return bool(held.rowcount)
 

@@ -8,13 +8,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from adapters.cluster.commands.cluster_clock import ClusterClock
+from adapters.cluster.concurrency.clock import REPLICA_SKEW_SECONDS
 from adapters.model.problem import bad_input
 
 MAX_CHARACTERS = 100_000
 ROUNDING_SECONDS = 2
 """Schedulers give an end in whole seconds, and a cluster's clock is read no better."""
-WALL_DOUBT_SECONDS = 60
-"""How far the clocks of two replicas are taken to differ at most."""
 
 _Seconds = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
@@ -35,7 +34,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
         """If the clocks have moved apart since, nothing tells which was set. The earlier time only repeats ends."""
         by_wall = self.wall + clock.offset()
         if self.cluster is None:
-            return min(by_wall, clock.now()) - WALL_DOUBT_SECONDS
+            return min(by_wall, clock.now()) - REPLICA_SKEW_SECONDS
         return min(self.cluster if by_wall > self.cluster - ROUNDING_SECONDS else by_wall, clock.now())
 
 

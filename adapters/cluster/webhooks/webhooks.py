@@ -16,9 +16,9 @@ from adapters.cluster.webhooks.settings import WebhookSettings
 from adapters.cluster.writes import audit
 from adapters.model.job import JobState
 from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input, over_limit, unsupported
+from adapters.model.units import DAY_SECONDS
 from adapters.model.viewer import Scope, Viewer
 
-DAY_SECONDS = 86400
 DEFAULT_DAYS = 30
 SECRET_BYTES = 32
 

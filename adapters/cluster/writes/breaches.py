@@ -6,6 +6,7 @@ from typing import NamedTuple
 from adapters.model.inventory import Queue
 from adapters.model.limits import JobRequest, Limits, SubmitTarget
 from adapters.model.problem import ProblemCode
+from adapters.model.units import DAY_SECONDS, HOUR_SECONDS
 
 
 class Breach(NamedTuple):
@@ -22,8 +23,8 @@ def _counted(noun: str, suffix: str = "") -> Callable[[int], str]:
 
 def _duration(seconds: int) -> str:
     parts = {
-        "day": seconds // 86400,
-        "hour": seconds // 3600 % 24,
+        "day": seconds // DAY_SECONDS,
+        "hour": seconds // HOUR_SECONDS % 24,
         "minute": seconds // 60 % 60,
         "second": seconds % 60,
     }

@@ -10,6 +10,7 @@ from msgspec import structs
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.commands import receipts
 from adapters.cluster.commands.receipts import Receipt, Report
+from adapters.cluster.concurrency.clock import REPLICA_SKEW_SECONDS
 from adapters.cluster.files.inputs import NO_FOLDER
 from adapters.cluster.jobs.records import Failure, Submission, SubmitStatus
 from adapters.cluster.store import Store
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 SENDING_SECONDS = 5
 """How long a try is given to reach the cluster before its marker may be voided, and to end before a search."""
 LOOK_AGAIN_SECONDS = 0.25
-_REPLICA_SKEW_SECONDS = 60
 
 OPEN = Problem(ProblemCode.TIMEOUT, "The submit command has not answered yet.")
 _MISSING = Problem(ProblemCode.TIMEOUT, "The submission has not reached the cluster yet.")
@@ -157,7 +157,7 @@ class Confirmation:
     def _seconds_until(self, stored_time: float) -> float:
         """A time further ahead than replicas' clocks differ was stored before a clock stepped back, and has passed."""
         seconds = stored_time - self.cluster.clock.wall()
-        return seconds if seconds < _REPLICA_SKEW_SECONDS else 0
+        return seconds if seconds < REPLICA_SKEW_SECONDS else 0
 
     async def _save(self, record: Submission) -> State:
         """Stores what was learnt, unless the key already has a final result. If the store fails, the receipt has it."""

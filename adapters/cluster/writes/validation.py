@@ -11,6 +11,7 @@ from adapters.cluster.files import inputs
 from adapters.model.indices import Indices
 from adapters.model.problem import bad_input, over_limit, unsupported
 from adapters.model.spec import ArraySpec, JobChanges, JobSpec
+from adapters.model.text import NOT_TEXT
 from adapters.schedulers.protocol import Capability
 
 MAX_KEY_CHARACTERS = 255
@@ -28,7 +29,6 @@ SIGNALS = (
 )
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-_NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LINES = ("name", "queue", "account", "qos", "reservation", "gpu_type", "work_dir", "stdout_path", "stderr_path")
 _COUNTS = ("time_limit_seconds", "node_count", "cpus_per_node", "tasks_per_node", "memory_per_node_bytes")
@@ -46,7 +46,7 @@ def check_line(text: str, field: str, most: int = MAX_LINE_CHARACTERS) -> None:
 
 
 def _check_text(text: str, field: str) -> None:
-    if _NOT_TEXT.search(text):
+    if NOT_TEXT.search(text):
         raise bad_input(field, f"`{field}` holds a NUL or half a character, which no program can be given. Remove it.")
     if len(text.encode()) > MAX_VALUE_BYTES:
         raise over_limit(f"A value in `{field}` is at most {MAX_VALUE_BYTES:,} bytes. Put it in a file.", field)
@@ -69,7 +69,7 @@ def check_tags(tags: Sequence[str]) -> None:
 
 
 def _clean_script(script: str, most_bytes: int) -> str:
-    if _NOT_TEXT.search(script):
+    if NOT_TEXT.search(script):
         raise bad_input("input.script", "The script holds a NUL, as a file saved as UTF-16 does. Save it as UTF-8.")
     if len(script.encode()) > most_bytes:
         raise over_limit(f"The script is over {most_bytes:,} bytes (limits.max_script_bytes).", "input.script")

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from adapters.cluster.archive.engine import Dialect, SqlType
+from adapters.model.text import NOT_TEXT
 
 SHORT_LIST = 8
 """A list up to this long is written out, which lets an engine skip blocks of rows by their bounds."""
 
 _PLACE = re.compile(r"\$([0-9]+)")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _TYPES = {str: SqlType.TEXT, bool: SqlType.BOOLEAN, int: SqlType.INTEGER, float: SqlType.FLOAT}
 
 
@@ -25,7 +25,7 @@ class Statement:
 
 def is_storable(value: object) -> bool:
     """False for text with a NUL or a lone surrogate. No column holds either, and an engine would refuse them."""
-    return not (isinstance(value, str) and _UNSTORABLE.search(value))
+    return not (isinstance(value, str) and NOT_TEXT.search(value))
 
 
 def all_of(*conditions: str) -> str:
@@ -77,7 +77,7 @@ class Parameters:
 
     def compare(self, expression: str, operator: str, value: str | float) -> str:
         """`operator` is one of =, <, <=, > and >=."""
-        if isinstance(value, str) and (found := _UNSTORABLE.search(value)):
+        if isinstance(value, str) and (found := NOT_TEXT.search(value)):
             if operator == "=":
                 return "FALSE"
             # The least storable text that sorts after it divides the rows in the same way.

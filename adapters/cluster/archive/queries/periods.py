@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from adapters.cluster.archive.queries.reading import Reading
 from adapters.cluster.lists.periods import Periods
+from adapters.model.units import DAY_SECONDS
 
-DAY_SECONDS = 86400
 SHORT_SPAN_SECONDS = 1000 * DAY_SECONDS
 
 _Run = tuple[int, int]

@@ -10,7 +10,6 @@ from adapters.cluster.archive.queries import lookups, ranges, totals
 from adapters.cluster.archive.queries.conditions import length_of
 from adapters.cluster.archive.queries.matching import Matching
 from adapters.cluster.archive.queries.pages import Cut, Pager
-from adapters.cluster.archive.queries.periods import DAY_SECONDS
 from adapters.cluster.archive.queries.reading import Answers, Reading
 from adapters.cluster.archive.queries.scope import COLLAPSED, LEAVES, Scope, Subject
 from adapters.cluster.concurrency.allowance import counted_work
@@ -26,6 +25,7 @@ from adapters.cluster.lists.steps import values_of
 from adapters.cluster.lists.totals import Group, GroupField, Keys, Sums, TotalsKey, TotalsRequest
 from adapters.model.job import Job, JobRef
 from adapters.model.problem import Problem
+from adapters.model.units import DAY_SECONDS
 from adapters.schedulers.protocol import Scheduler
 
 T = TypeVar("T")

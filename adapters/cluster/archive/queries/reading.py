@@ -11,6 +11,7 @@ from adapters.cluster.archive.engine import Row, SqlType
 from adapters.cluster.archive.queries.parameters import Parameters
 from adapters.cluster.archive.rows import JOB_COLUMNS, Decoder
 from adapters.model.job import Job
+from adapters.model.units import DAY_SECONDS
 
 MAX_CACHED_BYTES = 2_000_000
 """Of the rows when pickled, which is the quickest way to measure them. As objects they take several times that."""
@@ -54,7 +55,7 @@ class Reading:
         self._answers = answers
         revisions = transaction.rows("SELECT cluster, revision FROM revisions ORDER BY cluster")
         # Each day the site's patterns are tried again where they gave up, and that changes no revision.
-        self._revision = revisions, now // 86400
+        self._revision = revisions, now // DAY_SECONDS
 
     def rows(self, sql: str) -> list[Row]:
         """The list may be shared, and must not be changed."""

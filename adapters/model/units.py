@@ -1,0 +1,4 @@
+"""Lengths of time."""
+
+HOUR_SECONDS = 3600
+DAY_SECONDS = 24 * HOUR_SECONDS
