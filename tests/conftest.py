@@ -148,8 +148,8 @@ def node_folder(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def npm(cannot_run, node_folder):
     """Call it with a folder that has a package.json and a lock file. It gives an installed copy, which tests share."""
-    if not shutil.which("npm"):
-        cannot_run("tests with JavaScript programs (install Node.js and npm)")
+    if not node.is_present():
+        cannot_run(f"tests with JavaScript programs (install npm, and Node.js {node.OLDEST_VERSION} or later)")
     return lambda source: node.install(source, node_folder)
 
 

@@ -21,10 +21,13 @@ from tests.serving import ROOT, child_environment
 
 NODE_FOLDER_VARIABLE = "HPCQL_TEST_NODE_FOLDER"
 SECONDS = 280
+TEST_SECONDS = 180
+"""Well within SECONDS, so that a test which hangs is reported with its stack."""
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
-_AS_ROOT = () if os.geteuid() == 0 else ("--user", "--map-root-user")
-UNSHARE = ("unshare", *_AS_ROOT, "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
+# As a mapped root, a user would have one name by their id and another by their environment.
+_WITHOUT_ROOT = () if os.geteuid() == 0 else ("--user", "--map-current-user", "--keep-caps")
+UNSHARE = ("unshare", *_WITHOUT_ROOT, "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
 
 
 def can_isolate():
@@ -36,11 +39,12 @@ def can_isolate():
 
 def run_isolated(path, options, scratch, node_folder):
     """Fails, with pytest's own report, unless the file has tests and all of them pass."""
-    pytest_options = ("-q", "--require-services", "-p", "no:cacheprovider", f"--basetemp={scratch}", *options)
+    # It stops at the first failure, since a few more that each wait in vain would pass SECONDS and lose the report.
+    own = ("-qx", "--require-services", "-p", "no:cacheprovider", f"--basetemp={scratch}", f"--timeout={TEST_SECONDS}")
     done = subprocess.run(
-        [*UNSHARE, sys.executable, "-m", __name__, str(path), *pytest_options],
+        [*UNSHARE, sys.executable, "-m", __name__, str(path), *own, *options],
         cwd=ROOT,
-        env=child_environment({NODE_FOLDER_VARIABLE: str(node_folder)}),
+        env=child_environment({NODE_FOLDER_VARIABLE: str(node_folder), "PYTEST_ADDOPTS": ""}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -56,7 +60,16 @@ def is_isolated():
     return os.getpid() == 1 and NODE_FOLDER_VARIABLE in os.environ
 
 
+class _NoneMaySkip:
+    """A plug-in. Outside, a skipped test would otherwise count as one that passed."""
+
+    def pytest_sessionfinish(self, session):
+        passed = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("passed", ())
+        if len(passed) < session.testscollected:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 if __name__ == "__main__":
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-    sys.exit(pytest.main(sys.argv[1:]))
+    sys.exit(pytest.main(sys.argv[1:], plugins=[_NoneMaySkip()]))

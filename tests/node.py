@@ -7,7 +7,14 @@ import subprocess
 from tests.serving import ROOT
 
 INSTALL = ("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline")
-INSTALL_SECONDS = 240
+INSTALL_SECONDS = 480
+OLDEST_VERSION = 20
+
+
+def is_present():
+    if not (shutil.which("npm") and shutil.which("node")):
+        return False
+    return int(subprocess.check_output(["node", "--version"], text=True)[1:].partition(".")[0]) >= OLDEST_VERSION
 
 
 def install(source, shared):

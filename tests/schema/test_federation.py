@@ -140,6 +140,22 @@ async def test_a_bad_representation_spoils_no_other(stage):
     assert errors == {("found", at): "BAD_INPUT" for at in range(len(bad))}
 
 
+async def test_an_entity_is_the_schedulers_job_whatever_its_representation_spells_or_claims(stage):
+    claim = {**jobs("a:1")[0], "owner": STRANGER.user, "name": {"any": ["thing"]}}
+    given = [*jobs("a:1", "a:01", " a:1 "), claim]
+    assert await entities(stage, given, fields="id owner") == ([{"id": "a:1", "owner": ME}] * 4, {})
+    assert await entities(stage, given, STRANGER) == ([None] * 4, {})
+
+
+async def test_a_variable_in_a_representation_costs_the_budget_each_time(stage):
+    query = "query($big: _Any) { _entities(representations: [%s]) { __typename } }"
+    once, often = [
+        await as_subgraph(stage, max_values=10_000).post(query % ("{a: $big}" * times), big=[0] * 1000)
+        for times in (1, 3)
+    ]
+    assert [each["errors"][0]["extensions"]["code"] for each in (once, often)] == ["BAD_INPUT", "LIMIT_EXCEEDED"]
+
+
 async def test_representations_may_be_written_in_the_query(stage):
     query = 'query($id: ID) { _entities(representations: [{__typename: "Job", id: $id}]) { ... on Node { id } } }'
     assert await stage.ask(query, id="a:1") == [{"id": "a:1"}]

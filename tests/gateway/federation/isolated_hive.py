@@ -24,6 +24,7 @@ SUBMIT = """mutation($key: String) {
     problem { message } job { id note }
   }
 }"""
+LISTED = '{ jobs(filter: {clusters: ["slurm"]}) { nodes { id state } } }'
 EVENTS = "subscription($ids: [ID!]) { jobEvents(ids: $ids) { kind job { id state note } } }"
 
 
@@ -85,14 +86,25 @@ def router(folder, hpcql, second):
         print(log.read_text())
 
 
-@pytest.fixture
-def job_id(router, second, request):
-    """A held job, submitted through the router, which has the second subgraph's only note."""
-    second.notes.clear()
-    answer = router.ask(SUBMIT, {"key": request.node.name})["submitJob"]
-    assert answer == {"problem": None, "job": {"id": answer["job"]["id"], "note": None}}
-    second.notes[answer["job"]["id"]] = "Mine."
+def submit(router, hpcql, key):
+    """The id of a new held job, once hpcql lists it."""
+    answer = router.ask(SUBMIT, {"key": key})["submitJob"]
+    assert answer["problem"] is None
+    assert answer["job"]["note"] is None
+    wait_for(lambda: {"id": answer["job"]["id"], "state": "HELD"} in hpcql.ask(LISTED)["jobs"]["nodes"])
     return answer["job"]["id"]
+
+
+@pytest.fixture(scope="module")
+def held(router, hpcql):
+    return submit(router, hpcql, "shared")
+
+
+@pytest.fixture
+def job_id(held, second):
+    """A held job, which has the second subgraph's only note."""
+    second.notes = {held: "Mine."}
+    return held
 
 
 @contextmanager
@@ -113,8 +125,7 @@ def test_a_query_goes_from_hpcqls_job_to_the_others_field(router, second, job_id
     assert second.tokens == {None}
 
 
-def test_a_query_goes_from_the_others_job_to_hpcqls_fields_under_the_callers_sight(router, hpcql, job_id):
-    wait_for(lambda: hpcql.ask("query($id: ID!) { job(id: $id) { state } }", {"id": job_id})["job"]["state"] == "HELD")
+def test_a_query_goes_from_the_others_job_to_hpcqls_fields_under_the_callers_sight(router, job_id):
     query = "{ notedJobs { note state cluster { id } custom { title } } }"
     seen = {"note": "Mine.", "state": "HELD", "cluster": {"id": "slurm"}, "custom": {"title": "noted"}}
     assert router.ask(query) == {"notedJobs": [seen]}
@@ -140,7 +151,9 @@ def test_not_found_and_could_not_ask_stay_apart(router, second, job_id):
     assert [each["extensions"]["cluster"] for each in response["errors"]] == ["down"]
 
 
-def test_a_mutation_and_a_subscription_have_the_others_field(router, job_id):
+def test_a_mutation_and_a_subscription_have_the_others_field(router, hpcql, second):
+    job_id = submit(router, hpcql, "cancelled")
+    second.notes = {job_id: "Mine."}
     with router.subscribe(EVENTS, {"ids": [job_id]}) as results:
         events = (result["data"]["jobEvents"] for result in results)
         assert next(events)["job"]["note"] == "Mine."

@@ -9,10 +9,11 @@ import pytest
 
 from adapters.cluster.settings import CustomFieldSettings
 from schema.build import print_sdl
+from tests import isolation, node
 from tests.gateway.federation.notes import MANUAL, NODE
 
-# In one process, so that no other waits for the installation.
-pytestmark = pytest.mark.xdist_group("federation")
+# In one process, so that no other waits for the installation. That has 750 packages, and is part of the first test.
+pytestmark = [pytest.mark.xdist_group("federation"), pytest.mark.timeout(node.INSTALL_SECONDS + isolation.SECONDS)]
 
 SHARING = """
 extend schema @link(url: "https://specs.apollo.dev/federation/v2.0", import: ["@key", "@shareable", "@external", "@requires"])
