@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from adapters.cluster.jobs.arrays import size
+from adapters.cluster.jobs.job_rows import compacted
 from adapters.cluster.reads import poller
 from adapters.model.viewer import Scope, Viewer
 from tests.stage import COLLEAGUE, DOWN, job, staged
@@ -63,11 +65,40 @@ async def test_to_a_pi_another_accounts_id_is_like_an_unused_one_even_while_acco
     assert (hidden, "errors" in hidden) == (unused, True)
 
 
-async def test_a_task_that_was_moved_to_another_account_is_not_listed(stage):
-    stage.scene.queue = [job("5_1", "RUNNING", account="physics"), job("5_2", "RUNNING", account="geology")]
-    tasks = (await stage.job(5, "array { tasks { totalCount nodes { id } } }", PI))["array"]["tasks"]
-    assert tasks == {"totalCount": 1, "nodes": [{"id": "a:5_1"}]}
-    assert await stage.job("5_2", "id", PI) is None
+@pytest.mark.parametrize(("root", "state"), [("jobs", "RUNNING"), ("jobHistory", "FAILED")])
+async def test_a_task_that_was_moved_to_another_account_is_hidden_with_the_parent_that_counts_it(stage, root, state):
+    accounts = {"5_1": "physics", "5_2": "geology", "6_1": "physics", "6_2": "physics"}
+    tasks = [job(name, state, account=account, cpus=1) for name, account in accounts.items()]
+    stage.scene.queue, stage.scene.accounting = (tasks, []) if root == "jobs" else ([], tasks)
+
+    async def ids(viewer, arrays):
+        arguments = f'filter: {{clusters: ["a"]}}, arrays: {arrays}'
+        page = await stage.ask(f"{{ {root}({arguments}) {{ totalCount nodes {{ nativeId }} }} }}", viewer)
+        assert page["totalCount"] == len(page["nodes"])
+        return sorted(each["nativeId"] for each in page["nodes"])
+
+    assert await ids(PI, "COLLAPSED") == ["6"]
+    assert await ids(PI, "EXPANDED") == ["5_1", "6_1", "6_2"]
+    assert await ids(replace(PI, accounts=frozenset(accounts.values())), "COLLAPSED") == ["5", "6"]
+    assert [await stage.job(each, "parent { id }", PI) for each in ("5", "5_1", "5_2")] == [
+        None,
+        {"parent": None},
+        None,
+    ]
+
+
+async def test_a_parent_is_removed_when_one_of_its_tasks_leaves_the_account(stage):
+    stage.scene.queue = [job(f"5_{index}", "RUNNING", account="physics") for index in (1, 2)]
+    query = 'subscription { jobEvents(filter: {clusters: ["a"]}) { kind jobId } }'
+    async with aclosing(stage.subscribe(query, PI)) as results:
+        assert [(await anext(results))["data"]["jobEvents"]["kind"] for _ in range(2)] == ["CURRENT", "SYNCED"]
+        stage.scene.queue = [stage.scene.queue[0], job("5_2", "RUNNING", account="geology")]
+        assert (await anext(results))["data"]["jobEvents"] == {"kind": "REMOVED", "jobId": "a:5"}
+
+
+def test_stored_tasks_of_two_accounts_do_not_become_one_range():
+    tasks = [job(f"5_{index}", "FAILED", account=account) for index, account in enumerate("ppg")]
+    assert [(row.account, size(row)) for row in compacted(tasks, lambda _: "5_{}")] == [("p", 2), ("g", 1)]
 
 
 async def test_a_job_that_leaves_the_account_is_removed_without_a_word_of_where_it_went(stage):

@@ -47,6 +47,12 @@ def once_for_an_array(measure: Callable[[Job], Any]) -> Callable[[Job], Any]:
     return read
 
 
+@once_for_an_array
+def task_accounts(row: Job) -> frozenset[str]:
+    """The accounts that a parent's tasks are known to be charged to. A task can be moved to one of its own."""
+    return frozenset(task.account for task in row.tasks or () if task.account is not None)
+
+
 def size(row: Job) -> int:
     """How many jobs a plain, task or range row stands for."""
     return len(row.array_indices) if row.is_range and row.array_indices else 1

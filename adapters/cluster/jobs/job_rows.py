@@ -96,7 +96,7 @@ def by_number(rows: Iterable[Job]) -> dict[str, tuple[Job, ...]]:
 def compacted(
     leaves: Iterable[Job], task_id_template: Callable[[str], str], numbering: Indices | None = None
 ) -> tuple[Job, ...]:
-    """The rows as they are stored: without native records, and with tasks of one state and end as one range.
+    """The rows as they are stored: without native records, and with tasks of one state, end and account as one range.
 
     A range has no runs, so the first few tasks that were requeued keep rows of their own. So does a task
     whose id does not follow from `numbering`.
@@ -113,7 +113,7 @@ def compacted(
             kept.append(structs.replace(row, record=None))
             room -= 1
         else:
-            alike.setdefault((row.state, row.outcome, row.exit_code, row.exit_signal), []).append(row)
+            alike.setdefault((row.state, row.outcome, row.exit_code, row.exit_signal, row.account), []).append(row)
     for rows in alike.values():
         row = rows[0]
         if len(rows) > 1 and row.array_id:

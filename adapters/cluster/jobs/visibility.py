@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import structs
 
+from adapters.cluster.jobs.arrays import task_accounts
 from adapters.model.job import Job, Reason
 from adapters.model.native import Record
 from adapters.schedulers.registry import SCHEDULERS
@@ -28,7 +29,11 @@ class Visibility:
         return not (self.sees_others or self.is_admin or self.accounts)
 
     def sees(self, job: Job) -> bool:
-        return self.sees_others or self.is_admin or self.owns(job) or job.account in self.accounts
+        return self.sees_others or self.is_admin or self.owns(job) or self._is_in_accounts(job)
+
+    def _is_in_accounts(self, job: Job) -> bool:
+        """A parent's state, counts and usage come from all its tasks, so it is seen only if they all are."""
+        return job.account in self.accounts and (not job.tasks or task_accounts(job) <= self.accounts)
 
     def owns(self, job: Job) -> bool:
         return self.user is not None and job.owner == self.user
@@ -37,7 +42,7 @@ class Visibility:
         """The job as this viewer sees it, or None. Every row passes here before it leaves the cluster layer."""
         if job is None or self.is_admin or (job.owner == self.user and self.user is not None):
             return job
-        return public(job) if self.sees_others or job.account in self.accounts else None
+        return public(job) if self.sees_others or self._is_in_accounts(job) else None
 
 
 def public(job: Job) -> Job:

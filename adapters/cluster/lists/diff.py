@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from msgspec import structs
 
-from adapters.cluster.jobs.arrays import counts, task_of
+from adapters.cluster.jobs.arrays import counts, task_accounts, task_of
 from adapters.cluster.jobs.job_rows import JobRows
 from adapters.cluster.lists.snapshot import ArrayMode
 from adapters.model.job import Job, JobState
@@ -22,7 +22,7 @@ def watched_fields(job: Job) -> tuple[object, ...]:
     """The fields whose change is an event for subscribers. Times and usage are left out, as they always change."""
     reason = job.reason and (job.reason.code, job.reason.explanation)
     # squeue counts 0 restarts where sacct gives none.
-    return _WATCHED(job), reason, job.restart_count or 0, job.tasks and counts(job.tasks)
+    return _WATCHED(job), reason, job.restart_count or 0, job.tasks and (counts(job.tasks), task_accounts(job))
 
 
 def has_changed(old: JobRows, new: JobRows) -> bool:

@@ -9,7 +9,7 @@ from operator import attrgetter, contains
 
 from msgspec import structs
 
-from adapters.cluster.jobs.arrays import first_index, number_in_id
+from adapters.cluster.jobs.arrays import first_index, number_in_id, task_accounts
 from adapters.cluster.lists.conditions import Condition
 from adapters.cluster.lists.fields import Field
 from adapters.model.indices import Indices
@@ -52,6 +52,8 @@ class Filter:
     negated: "Filter | None" = None
     """Exactly the rows that this leaves out, and so also those with no value."""
     not_owner: str | None = None
+    task_accounts: frozenset[str] | None = None
+    """Leaves out each parent that has a task in any other account. Like `not_owner`, it is only for live lists."""
 
     @property
     def is_plain(self) -> bool:
@@ -117,6 +119,8 @@ class Filter:
         tests: list[Test] = []
         if (not_owner := self.not_owner) is not None:
             tests.append(lambda job: job.owner != not_owner)
+        if (accounts := self.task_accounts) is not None:
+            tests.append(lambda job: not job.tasks or task_accounts(job) <= accounts)
         if (queues := self.queues) is not None:
             tests.append(lambda job: job.queue in queues or not queues.isdisjoint(job.queue_choices or ()))
         if (reasons := self.reasons) is not None:

@@ -118,7 +118,7 @@ class JobList:
             return [await self._select(wanted, order)]
         if accounts := visibility.accounts:
             charged = accounts if wanted.accounts is None else accounts & wanted.accounts
-            others = replace(wanted, not_owner=user, accounts=charged)
+            others = replace(wanted, not_owner=user, accounts=charged, task_accounts=accounts)
             return [await self._select(wanted.owned_by(user), order), await self._select(others, order, as_public=True)]
         if is_plain or all(field.shown is Shown.ALWAYS for field in (*wanted.fields, *order.fields)):
             # Any selection finds out whether there are private names. A costly one begins with this one.

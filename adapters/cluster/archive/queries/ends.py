@@ -48,7 +48,8 @@ class MatchingEnds(ArchivedMatches):
         is_new = scope.parameters.compare("row_id", ">=", first_row_id)
         array = "cluster, reader, number, identity"
         tasks = f"SELECT {array} FROM jobs WHERE {scope.rows} AND kind IN ({Kind.TASK}, {Kind.RANGE})"
-        wanted = all_of(f"kind = {Kind.PARENT}", since, is_new, f"({array}) IN ({tasks} AND finished_at IS NULL)")
+        is_seen_parent = all_of(f"kind = {Kind.PARENT}", scope.rows_within(None))
+        wanted = all_of(is_seen_parent, since, is_new, f"({array}) IN ({tasks} AND finished_at IS NULL)")
         sql = f"SELECT row_id FROM jobs WHERE {wanted} ORDER BY row_id LIMIT {most}"
         return await self._read(scope, lambda reading: reading.jobs([row_id for (row_id,) in reading.rows(sql)]))
 

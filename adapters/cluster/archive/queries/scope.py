@@ -50,7 +50,7 @@ class Scope:
         self._custom_fields = custom_fields
         self._derived: dict[Derived, None] = {}
         self._sees_whole = self._rows_seen_whole()
-        self.rows = self._visible_rows()
+        self.rows = self.rows_within(subject.window)
         """The condition that every statement must have."""
 
     def _is_limited_to_own(self, visibility: Visibility) -> bool:
@@ -59,15 +59,28 @@ class Scope:
     def _is_own(self, visibility: Visibility) -> str:
         return "FALSE" if visibility.user is None else self.parameters.compare("owner", "=", visibility.user)
 
-    def _is_seen(self, visibility: Visibility) -> str:
+    def _is_seen(self, visibility: Visibility, bounds: str) -> str:
+        """`bounds` narrows the search for parents with hidden tasks to the rows that the question is about."""
         if self._is_limited_to_own(visibility):
             return self._is_own(visibility)
         if visibility.sees_others or visibility.is_admin:
             return "TRUE"
-        return any_of(self._is_own(visibility), self.parameters.among("account", SqlType.TEXT, visibility.accounts))
+        charged = self.parameters.among("account", SqlType.TEXT, visibility.accounts)
+        array = "cluster, reader, number, identity"
+        parents = f"SELECT row_id, {array} FROM jobs WHERE {all_of(f'kind = {Kind.PARENT}', charged, bounds)}"
+        is_moved = f"kind IN ({Kind.TASK}, {Kind.RANGE}) AND account IS NOT NULL AND NOT ({charged})"
+        moved = f"SELECT {array} FROM jobs WHERE {is_moved}"
+        with_hidden_tasks = f"SELECT row_id FROM ({parents}) AS parents JOIN ({moved}) AS moved USING ({array})"
+        return any_of(self._is_own(visibility), all_of(charged, f"row_id NOT IN ({with_hidden_tasks})"))
 
-    def _visible_rows(self) -> str:
+    def rows_within(self, window: Window | None) -> str:
+        """As `rows`, for another window than the subject's."""
         compare, subject = self.parameters.compare, self.subject
+        bounds = [compare("ended_at", ">=", window[0]), compare("ended_at", "<=", window[1])] if window else []
+        if subject.numbers is not None:
+            bounds.append(self.parameters.among("number", SqlType.INTEGER, subject.numbers))
+        if subject.array:
+            bounds.append(compare("number", "=", int(subject.array.number)))
         alike: dict[tuple[str, Visibility], list[str]] = {}
         for cluster, view in subject.views.items():
             alike.setdefault((view.reader, view.visibility), []).append(cluster)
@@ -75,17 +88,12 @@ class Scope:
             all_of(
                 self.parameters.among("cluster", SqlType.TEXT, clusters),
                 compare("reader", "=", reader),
-                self._is_seen(visibility),
+                self._is_seen(visibility, all_of(*bounds)),
             )
             for (reader, visibility), clusters in alike.items()
         )
-        conditions = [any_of(*choices)]
-        if window := subject.window:
-            conditions += [compare("ended_at", ">=", window[0]), compare("ended_at", "<=", window[1])]
-        if subject.numbers is not None:
-            conditions.append(self.parameters.among("number", SqlType.INTEGER, subject.numbers))
+        conditions = [any_of(*choices), *bounds]
         if array := subject.array:
-            conditions.append(compare("number", "=", int(array.number)))
             is_it = all_of(f"kind = {Kind.PARENT}", compare("coalesce(submitted_at, 0)", "=", array.submitted_at or 0))
             conditions.append(f"identity IN (SELECT identity FROM jobs WHERE {all_of(*conditions, is_it)})")
         return all_of(*conditions)
