@@ -1,6 +1,7 @@
 """`hpcql import-ood`: prints settings to stdout, and to stderr a note on each key that was not converted."""
 
 import re
+import stat
 from pathlib import Path
 
 import tomli_w
@@ -65,5 +66,11 @@ def _cluster(file: Path, earlier: dict[str, Keys]) -> tuple[str, Keys | None, li
             raise UnreadableError(f"another file already has the id {name}. Rename one of them")
         if name != file.stem:
             notes.append(f"its id is {name}, because an id has only letters, digits, '-' and '_'")
+        # Open OnDemand reads the folder as each user, and skips what they cannot read (ood_core 0.31, clusters.rb).
+        if not file.stat().st_mode & stat.S_IROTH:
+            notes.append(
+                "not everyone may read this file, which in Open OnDemand keeps the cluster from the rest. That is not "
+                "carried over: if it is meant, name the file's group in access.groups"
+            )
         parse_settings({"clusters": {name: table}}, source="the result is not valid")
     return name, table, notes

@@ -157,6 +157,13 @@ def test_access_lists_admit_no_more_users_than_they_did(convert, tmp_path, acls,
     assert (clusters["ash"].get("access"), "carried over in part" in notes) == (access, is_partial)
 
 
+@pytest.mark.parametrize(("mode", "is_noted"), [(0o640, True), (0o644, False)])
+def test_a_file_whose_mode_kept_the_cluster_to_a_group_gets_a_note(convert, tmp_path, mode, is_noted):
+    (file := tmp_path / "maple.yml").write_text(MAPLE)
+    file.chmod(mode)
+    assert ("not everyone may read this file" in convert(tmp_path)[1]) == is_noted
+
+
 @pytest.mark.parametrize(
     "acls",
     [[acl("a", adapter="ldap")], [acl("a", type="greylist")], [{"adapter": "group"}], ["a"], acl("a"), [acl("-a")]],
