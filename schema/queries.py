@@ -73,11 +73,7 @@ async def _find_one(context: Context, job_id: strawberry.ID, max_age: int | None
 
 
 async def _cluster(context: Context, cluster_id: str) -> Any:
-    if found := await context.fleet.detected(context.viewer, [cluster_id]):
-        return found[0]
-    if doubt := context.fleet.doubt(context.viewer):
-        raise ProblemError(doubt)
-    return None
+    return next(iter(await context.fleet.detected(context.viewer, [cluster_id])), None)
 
 
 def _reported(page: Page, info: Info, partial: bool) -> Page | None:
@@ -85,9 +81,6 @@ def _reported(page: Page, info: Info, partial: bool) -> Page | None:
     if partial:
         return page
     info.context.problems += [(source.problem, info.path.as_list()) for source in page.sources if source.problem]
-    if page.doubt:
-        info.context.problems.append((page.doubt, info.path.as_list()))
-        return page if any(source.observed_at is not None for source in page.sources) else None
     return None if page.sources and all(source.observed_at is None for source in page.sources) else page
 
 
@@ -136,8 +129,6 @@ class Query:
     async def clusters(self, info: Info) -> Any:
         context = info.context
         context.viewer.require(Scope.READ)
-        if doubt := context.fleet.doubt(context.viewer):
-            context.problems.append((doubt, info.path.as_list()))
         return await context.fleet.detected(context.viewer)
 
     @resolved("A job or a cluster, by its id.", returns=Node | None)

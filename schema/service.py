@@ -21,6 +21,7 @@ from schema.errors import RequestError, field_errors
 from schema.execution.documents import LONG_CHARACTERS, Documents, Operation
 from schema.execution.executor import Executor
 from schema.execution.json_text import JOINED_BYTES, Pieces, Text, size_of
+from schema.execution.named_clusters import named_clusters
 from schema.execution.nested_filters import check_given
 from schema.execution.pace import LONG_REQUESTS_AT_ONCE, Pace
 from schema.execution.resolvers import unwrap_resolvers
@@ -118,7 +119,7 @@ class Service:
 
     async def execute(self, operation: Operation, variables: Variables, viewer: Viewer, request_id: str) -> Text:
         selections = await self._selections(operation, variables, repr(variables), viewer)
-        await self._fleet.look_up(viewer)
+        await self._fleet.look_up(viewer, partial(named_clusters, selections))
         try:
             fields = selections.roots()
         except GraphQLError as error:
@@ -132,7 +133,7 @@ class Service:
     ) -> AsyncGenerator[list[Text], None]:
         audience = operation, (text := repr(variables)), viewer
         selections = await self._selections(operation, variables, text, viewer)
-        await self._fleet.look_up(viewer)
+        await self._fleet.look_up(viewer, partial(named_clusters, selections))
         stock, pace = copy(selections.executor), Pace(self._long_requests)
         stock.context_value = self._context(viewer, request_id)
 

@@ -15,6 +15,7 @@ from adapters.cluster.output import OutputReader
 from adapters.cluster.sessions import Sessions
 from adapters.cluster.settings import CommonClusterSettings
 from adapters.cluster.store import Store
+from adapters.cluster.store.admitted import AdmittedUsers
 from adapters.schedulers.protocol import Capability, Site
 from adapters.schedulers.registry import SCHEDULERS, SERVICE_USERS
 from adapters.transport import open_transport
@@ -45,7 +46,8 @@ class Cluster:
             service_users=SERVICE_USERS,
         )
         scheduler = SCHEDULERS[settings.scheduler] if settings.scheduler else None
-        self.admission = Admission(cluster_id, settings, UnixUsers(cluster_id, transport, tasks, clock), clock)
+        users = UnixUsers(cluster_id, transport, tasks, clock)
+        self.admission = Admission(cluster_id, settings, users, AdmittedUsers(cluster_id, store, tasks, clock), clock)
         self.access = AccessPolicy(cluster_id, settings, transport, self.admission)
         self.runners = Runners(cluster_id, settings, transport, observer, tasks, clock, scheduler)
         self.sessions = Sessions(self.access, self.runners, store, archive or Archive(clock=clock))

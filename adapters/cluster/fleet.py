@@ -4,7 +4,7 @@ A Fleet finds the clusters that a request names, asks their parts, and joins the
 """
 
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from adapters.cluster import archiving
@@ -161,13 +161,9 @@ class Fleet(FileMethods, WebhookMethods):
 
     # ------------------------------------------------------------ clusters
 
-    async def look_up(self, viewer: Viewer) -> None:
+    async def look_up(self, viewer: Viewer, named: Callable[[], Collection[str] | None] = lambda: None) -> None:
         """Comes before all else that is done for a viewer: it learns which of the restricted clusters are theirs."""
-        await self.clusters.look_up(viewer)
-
-    def doubt(self, viewer: Viewer) -> Problem | None:
-        """Set if a cluster is hidden from the viewer only because it could not be asked about them."""
-        return self.clusters.seen_by(viewer).doubt
+        await self.clusters.look_up(viewer, named)
 
     async def sees_every_cluster(self, viewer: Viewer) -> bool:
         await self.look_up(viewer)
@@ -341,14 +337,11 @@ class Fleet(FileMethods, WebhookMethods):
         seen = self.clusters.seen_by(viewer)
         clusters = seen.chosen(wanted.clusters)
         takes_all = ids is None and wanted.clusters is None
-        doubt = seen.doubt if takes_all else None
-        if doubt and not clusters:
-            raise ProblemError(doubt)
         followed: dict[Cluster, list[str]] = {}
         for cluster, native_id in (seen.split(job_id, "ids") for job_id in ids or ()):
             if cluster in clusters:
                 followed.setdefault(cluster, []).append(native_id)
-        request = Request(viewer, wanted, mode, check, self._questions, longest_seconds, doubt is not None)
+        request = Request(viewer, wanted, mode, check, self._questions, longest_seconds)
         targets = dict.fromkeys(clusters) if ids is None else followed
         return self._events.subscribe(
             request, targets, after, current=current, resumable=resumable, takes_all=takes_all

@@ -46,8 +46,7 @@ class History:
         partial: bool,
     ) -> Page:
         """With `partial`, a cluster whose window could not be filled gives what the archive has of it."""
-        seen = self._clusters.seen_by(viewer)
-        clusters = seen.chosen(wanted.clusters)
+        clusters = self._clusters.seen_by(viewer).chosen(wanted.clusters)
         views: dict[str, View] = {}
         moves = self._archive.moves
         ends = [window[0], self._clock.wall()]  # And each cluster's time, which may be ahead of ours.
@@ -81,7 +80,6 @@ class History:
                 raise
             failed = [Source(each.cluster, None, each.problem or error.problem.on(each.cluster)) for each in sources]
             page = await self._questions.page(asker, Subject({}, window), wanted, mode, request, failed)
-        page = replace(page, doubt=seen.doubt if wanted.clusters is None else None)
         # A window with no end ends, for its later pages, when its first page was read.
         return replace(page, window=(window[0], max(ends))) if window[1] == math.inf else page
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from dataclasses import replace
 
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.deadline import Deadline
@@ -82,8 +81,7 @@ class Present:
 
         await _all([ask(clusters[name]) for name in visibilities])
         in_order, of_parents = [sources[name] for name in visibilities], mode is ArrayMode.COLLAPSED
-        page = await cut_page(selections, request, visibilities, in_order, leaves if of_parents else None)
-        return replace(page, doubt=clusters.doubt) if clusters.doubt and wanted.clusters is None else page
+        return await cut_page(selections, request, visibilities, in_order, leaves if of_parents else None)
 
 
 async def _all(work: Sequence[Awaitable[None]]) -> None:

@@ -1,56 +1,46 @@
 """Finds the clusters that a request names."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
-from msgspec import structs
-
-from adapters.cluster.admission import Admission, Standing, look_up
+from adapters.cluster.admission import Admission, gone, look_up
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.changes import Changes
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.viewer import Viewer
 
-_DOUBT = Problem(
-    ProblemCode.CLUSTER_UNREACHABLE,
-    "A cluster that is kept to some groups could not say whether this viewer is in them, so it is left out. Try again, "
-    "or ask the administrator: the gateway's log has the cause.",
-)
-
 
 class Clusters(dict[str, Cluster]):
     """All clusters, or those that one viewer sees, by id. Each `field` is the argument to name in an error."""
 
-    doubt: Problem | None = None
-    """Set if some cluster is left out only because it could not be asked. It names none."""
-
     def restricted(self) -> dict[str, Admission]:
         return {name: each.admission for name, each in self.items() if each.admission.is_restricted}
 
-    async def look_up(self, viewer: Viewer) -> None:
-        """Comes before `seen_by`, which hides a cluster that has not been asked about the viewer's groups."""
-        if restricted := self.restricted():
-            await look_up(restricted.values(), viewer)
+    async def look_up(self, viewer: Viewer, named: Callable[[], Collection[str] | None] = lambda: None) -> None:
+        """Comes before `seen_by`, which hides a cluster that has not been asked about the viewer's groups.
+
+        `named` gives the ids that the request is about, or None for all. It is called only if there is a wait to spare.
+        """
+        if not (unsure := {name: each for name, each in self.restricted().items() if each.start_look_up(viewer)}):
+            return
+        if (names := named()) is not None:
+            await look_up([each for name, each in unsure.items() if name in names], viewer)
+            # The error for an unknown id lists the clusters, and must take as long as that for a hidden one.
+            if self.seen_by(viewer).keys() >= set(names):
+                return
+        await look_up(unsure.values(), viewer)
 
     def seen_by(self, viewer: Viewer) -> "Clusters":
         """Whatever a viewer names, or is told of, is looked for in these. It runs no command."""
         if not (restricted := self.restricted()):
             return self
-        standings = {name: each.standing(viewer) for name, each in restricted.items()}
-        seen = Clusters(
-            (name, each) for name, each in self.items() if name not in standings or standings[name].sees_name
-        )
-        seen.doubt = _DOUBT if Standing.UNDECIDED in standings.values() else None
-        return seen
+        hidden = {name for name, each in restricted.items() if not each.standing(viewer).sees_name}
+        return Clusters((name, each) for name, each in self.items() if name not in hidden)
 
     def copy(self) -> "Clusters":
-        same = Clusters(self)
-        same.doubt = self.doubt
-        return same
+        return Clusters(self)
 
     def _unknown(self, subject: str, field: str) -> Problem:
         """The same for a hidden cluster as for one that does not exist."""
-        if self.doubt:
-            return structs.replace(self.doubt, field=field)
         remedy = f"The clusters are: {', '.join(self)}." if self else "This viewer may use none. Ask the administrator."
         return Problem(ProblemCode.BAD_INPUT, f"{subject} names no cluster. {remedy}", field)
 
@@ -77,12 +67,6 @@ class Clusters(dict[str, Cluster]):
         if isinstance(cluster := self.of_job(job_id, field), Problem):
             raise ProblemError(cluster)
         return cluster, job_id.partition(":")[2]
-
-
-def gone(cluster_id: str) -> Problem:
-    """The same for a cluster that a reload has removed as for one that it has kept to others."""
-    message = "This cluster is no longer served to this viewer. `clusters` lists those that are."
-    return Problem(ProblemCode.NOT_FOUND, message).on(cluster_id)
 
 
 class AllClusters(Clusters):

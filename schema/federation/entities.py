@@ -38,9 +38,8 @@ async def find_entities(info: Info, representations: Sequence[object]) -> list[o
     if wanted := ids["Cluster"]:
         context.budget.spend_rows(len(wanted))
         clusters = {each.id: each for each in await context.fleet.detected(context.viewer, {*wanted.values()})}
-        doubt = context.fleet.doubt(context.viewer)
         for at, cluster_id in wanted.items():
-            found[at] = clusters.get(cluster_id, doubt)
+            found[at] = clusters.get(cluster_id)
     # The executor would report only the first hundred errors, and a null with none means "not found".
     path = info.path.as_list()
     problems = [(each, [*path, at]) for at, each in enumerate(found) if isinstance(each, Problem)]

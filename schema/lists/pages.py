@@ -76,9 +76,8 @@ class JobConnection:
     page_info: PageInfo = plain("How to get the next page.", lambda page, _: page)
     total_count: int = plain("How many rows match, on all pages.", _total_count)
     complete: bool = plain(
-        "False if any source has a problem, or a `progress` below 1, or if a cluster could not say whether it is the "
-        "viewer's.",
-        lambda page, _: page.doubt is None and all(source.is_complete for source in page.sources),
+        "False if any source has a problem, or a `progress` below 1.",
+        lambda page, _: all(source.is_complete for source in page.sources),
     )
     sources: list[Source] = plain("What each cluster gave.")
 

@@ -68,6 +68,10 @@ class UnixUsers:
         self._cluster_id, self._transport, self._tasks, self._clock = cluster_id, transport, tasks, clock
         self._known: OrderedDict[tuple[str, tuple[str, ...]], Knowledge] = OrderedDict()
         self._reported_groups: set[str] = set()
+        self._under_way = 0
+        self._failed_at = -math.inf
+        self.silent_since = -math.inf
+        """Since when the cluster has been asked without giving an answer, about anyone."""
 
     def known(self, user: str, groups: tuple[str, ...]) -> Knowledge:
         """This runs no command."""
@@ -89,6 +93,9 @@ class UnixUsers:
         self._known.move_to_end(key)
         now = self._clock.monotonic()
         if known.asking is None and now - known.tried_at >= (RETRY_SECONDS if known.problem else REFRESH_SECONDS):
+            if not self._under_way and now - self._failed_at >= OUTAGE_SECONDS:
+                self.silent_since = now
+            self._under_way += 1
             known.tried_at, known.asking = now, self._tasks.start(self._ask(known, user, groups, timeout_seconds))
         return known
 
@@ -98,11 +105,14 @@ class UnixUsers:
             # One asker for all users, so that a directory service that hangs leaves shells for other commands.
             reply = await self._transport.run(Command(argv, timeout_seconds=timeout_seconds, name="id", asker="#id"))
             known.user, known.answered_at, known.problem = _user_in(reply, groups), known.tried_at, None
+            self.silent_since, self._failed_at = self._clock.monotonic(), -math.inf
         except ProblemError as error:
             if known.problem is None:
                 log.warning("%s: could not look up the user %s: %s", self._cluster_id, user, error.problem.message)
             known.problem, known.failed_at = error.problem, self._clock.monotonic()
+            self._failed_at = known.failed_at
         finally:
+            self._under_way -= 1
             known.asking = None
         for group in known.user.unknown_groups - self._reported_groups if known.user else ():
             self._reported_groups.add(group)

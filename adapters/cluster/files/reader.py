@@ -87,9 +87,12 @@ class Files:
         return Grant(viewer, job.cluster, job.owner, work_dir, paths.to_bytes(entry.path), expires_at)
 
     async def redeem(self, ticket: str) -> Grant | None:
-        """What the ticket allows, or None if it is not one of ours or has expired."""
+        """What the ticket allows, or None if it is not one of ours, has expired, or its cluster is gone or hidden."""
         grant = await self._tickets.read(ticket)
-        return grant if grant and self._clock.wall() < grant.expires_at and grant.cluster in self._clusters else None
+        if grant is None or self._clock.wall() >= grant.expires_at:
+            return None
+        await self._clusters.look_up(grant.viewer, lambda: [grant.cluster])
+        return grant if grant.cluster in self._clusters.seen_by(grant.viewer) else None
 
     async def download(self, viewer: Viewer, grant: Grant) -> Download:
         """`viewer` is the grant's, as they stand now."""

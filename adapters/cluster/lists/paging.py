@@ -104,8 +104,6 @@ class Page:
     """If it is known already. Otherwise `matches` is asked, and only if the client selects it."""
     positions: Mapping[int, Position] | None = None
     """By each node's `id()`. Needed if the order `has_pattern`, since cursors are made on the event loop."""
-    doubt: Problem | None = None
-    """Set if a cluster that may be the viewer's is missing from `sources`. See `Clusters.doubt`."""
 
     def cursor(self, job: Job) -> str:
         position = self.positions[id(job)] if self.positions else self.order.position(job)
@@ -155,7 +153,7 @@ async def select_tasks(parent: Job, visibility: Visibility, wanted: Filter, orde
         wanted = Filter(all_of=(wanted,)).for_user(visibility.user)
     reads_text = any(each.search or each.names for each in wanted.walk())
     must_redact = reads_text or any(field.shown is not Shown.ALWAYS for field in (*wanted.fields, *order.fields))
-    # Some tasks may have been moved to an account that the viewer does not see.
+    # A task whose account is not known is hidden from a viewer who sees by account.
     must_redact = must_redact or bool(visibility.accounts)
 
     def split(parent: Job) -> Selection:

@@ -30,6 +30,8 @@ async def move(source: SqliteStore, target: Store) -> Moved:
             clashes += there is not None and there.origin.marker != each.origin.marker
     for name, value in (await source.all_secrets()).items():
         await target.secret(name, value)
+    for cluster, user in await source.all_admitted():
+        await target.set_admitted(cluster, user, is_admitted=True)
     webhooks = await source.webhooks.get(await source.webhooks.ids())
     for stored in webhooks:
         hook = stored.webhook

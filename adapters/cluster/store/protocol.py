@@ -37,6 +37,11 @@ class Store(Protocol):
 
     async def finished_jobs(self, cluster: str, since: float, until: float) -> list[StoredJob]: ...
 
+    async def admitted_users(self, cluster: str) -> set[str]:
+        """Those whom a restricted cluster's groups admitted, when it was last asked about each."""
+
+    async def set_admitted(self, cluster: str, user: str, *, is_admitted: bool) -> None: ...
+
     async def prune(self) -> None:
         """Drops expired submissions, and expired jobs: see `StoredJob.expires_at`."""
 

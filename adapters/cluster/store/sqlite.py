@@ -54,6 +54,8 @@ MIGRATIONS = [
     CREATE TABLE IF NOT EXISTS settled (webhook TEXT, id TEXT, at REAL NOT NULL, PRIMARY KEY (webhook, id));
     CREATE INDEX IF NOT EXISTS settled_by_time ON settled (webhook, at);
     """,
+    # A webhook's maker may also have scopes and a portal now, which a release of version 2 cannot read.
+    "CREATE TABLE IF NOT EXISTS admitted (cluster TEXT, user TEXT, PRIMARY KEY (cluster, user))",
 ]
 """Entry N takes a file from format version N to N + 1. A released entry never changes."""
 
@@ -213,6 +215,19 @@ class SqliteStore:
 
     async def finished_jobs(self, cluster: str, since: float, until: float) -> list[StoredJob]:
         return await self._run(lambda: self._jobs(cluster, "ended_at BETWEEN ? AND ?", since, until))
+
+    async def admitted_users(self, cluster: str) -> set[str]:
+        query = "SELECT user FROM admitted WHERE cluster = ?"
+        return await self._run(lambda: {user for (user,) in self._db.execute(query, (cluster,))})
+
+    async def set_admitted(self, cluster: str, user: str, *, is_admitted: bool) -> None:
+        add = "INSERT OR IGNORE INTO admitted VALUES (?, ?)"
+        remove = "DELETE FROM admitted WHERE cluster = ? AND user = ?"
+        await self._write(lambda: self._db.execute(add if is_admitted else remove, (cluster, user)).close())
+
+    async def all_admitted(self) -> list[tuple[str, str]]:
+        """Each cluster and user."""
+        return await self._run(lambda: self._db.execute("SELECT cluster, user FROM admitted").fetchall())
 
     async def everything(self) -> tuple[list[Submission], dict[str, list[StoredJob]]]:
         def read() -> tuple[list[Submission], dict[str, list[StoredJob]]]:

@@ -3,10 +3,10 @@
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
+from adapters.cluster.admission import gone
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.lists.paging import Source
 from adapters.cluster.reads.poller import Inbox, Round
-from adapters.cluster.routing import gone
 from adapters.cluster.subscriptions.following import Following
 from adapters.cluster.subscriptions.job_events import Batch, ClusterFeed, Event, EventKind, Targets
 from adapters.cluster.subscriptions.sweeps import Request

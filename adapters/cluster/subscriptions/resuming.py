@@ -8,12 +8,12 @@ from itertools import islice
 
 from msgspec import structs
 
+from adapters.cluster.admission import gone
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.concurrency.tasks import BackgroundTasks
 from adapters.cluster.lists.filters import ended_at
 from adapters.cluster.lists.paging import Source
-from adapters.cluster.routing import gone
 from adapters.cluster.subscriptions.event_cursor import EventCursor, Mark
 from adapters.cluster.subscriptions.following import Following
 from adapters.cluster.subscriptions.job_events import Batch, Event, EventKind
@@ -56,8 +56,7 @@ class _Part:
 class _Teller:
     """Takes news in the order in which it is told, so that no cursor is ahead of its event."""
 
-    def __init__(self, clusters: Sequence[Cluster], cursor: EventCursor, clock: Clock, *, lacks_clusters: bool) -> None:
-        self._lacks_clusters = lacks_clusters
+    def __init__(self, clusters: Sequence[Cluster], cursor: EventCursor, clock: Clock) -> None:
         self._parts = {cluster.id: _Part() for cluster in clusters}
         self._cursor = EventCursor(cursor.made_at, cursor.marks | {name: cursor.mark(name) for name in self._parts})
         self._text = self._cursor.encode()
@@ -120,7 +119,7 @@ class _Teller:
                 part.forget_before(mark)
                 self._move(cluster, mark)
                 # A cluster that joins later is swept from `made_at`.
-                if self.has_caught_up and not self._lacks_clusters:
+                if self.has_caught_up:
                     self._cursor.made_at = int(self._clock.wall())
                     self._text = self._cursor.encode()
                 yield from self._outage(cluster)
@@ -153,7 +152,7 @@ async def with_sweeps(
     """The live events begin after the first sweeps, so that none pile up behind a long one."""
     cursor = after or EventCursor(int(clock.wall()), {})
     clusters, changes_seen = list(following.clusters.values()), following.changes.count
-    teller = _Teller(clusters, cursor, clock, lacks_clusters=request.lacks_clusters)
+    teller = _Teller(clusters, cursor, clock)
     tasks = BackgroundTasks(keeps_context=True)
     waiting: asyncio.Queue[tuple[str, News | Batch | Exception | None]] = asyncio.Queue(1)
     sweeping: dict[str, tuple[Sweeper, asyncio.Task[None]]] = {}

@@ -54,8 +54,6 @@ class Request:
     questions: Questions
     longest_seconds: float
     """How far back a cursor is followed."""
-    lacks_clusters: bool = False
-    """A cluster is left out that may yet turn out to be the viewer's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 
 from msgspec import structs
 
+from adapters.cluster.admission import gone
 from adapters.cluster.archive.rows import without_surrogates
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.concurrency.threads import maybe_in_thread
@@ -14,7 +15,6 @@ from adapters.cluster.internal_errors import internal
 from adapters.cluster.jobs.arrays import restarts, without_tasks
 from adapters.cluster.jobs.visibility import public
 from adapters.cluster.lists.paging import Source
-from adapters.cluster.routing import gone
 from adapters.cluster.store.webhooks import Delivery, Webhook
 from adapters.cluster.subscriptions.job_events import Batch, Event, EventKind
 from adapters.cluster.webhooks.outbox import Outbox

@@ -84,7 +84,7 @@ class Sender:
         return None if is_refused else cluster.access.visibility(self.viewer).redact(job)
 
     async def _send(self, due: list[Delivery]) -> None:
-        await self.clusters.look_up(self.viewer)
+        await self.clusters.look_up(self.viewer, lambda: {each.job.cluster for each in due})
         seen = {each.id: self._redact(each.job) for each in due}
         tried = [structs.replace(each, job=job) for each in due if (job := seen[each.id])]
         problems = await asyncio.gather(*map(self._try, tried))

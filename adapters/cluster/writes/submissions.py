@@ -16,7 +16,7 @@ from typing import Protocol
 import msgspec
 from msgspec import structs
 
-from adapters.cluster.admission import Standing
+from adapters.cluster.admission import Standing, look_up
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.commands import receipts
 from adapters.cluster.commands.receipts import Report
@@ -291,6 +291,7 @@ class Submissions:
         """`sent_to` is the cluster that has just taken the job, which a reload may since have removed."""
         record, job = state.record, None
         cluster = sent_to or self._clusters.get(record.cluster)
+        await look_up([cluster.admission] if cluster else [], viewer)
         if record.native_id and cluster and cluster.admission.standing(viewer) is Standing.ADMITTED:
             job = await placeholder.submitted_job(cluster, viewer, record.native_id, record.origin, ask=replayed)
         problem = record.problem

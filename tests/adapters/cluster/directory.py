@@ -1,9 +1,11 @@
 """Stand-ins for `id` and `getent`, so that a test can have any users and groups, and a directory service that fails."""
 
 import os
+from contextlib import contextmanager
 
 _ID = """#!/bin/sh
 cd "$(dirname "$0")"
+while [ -e hung ]; do sleep 0.1; done
 [ -e down ] && exit 4
 [ -e "user.$3" ] || exit 1
 read -r uid name gids <"user.$3"
@@ -36,6 +38,14 @@ class Directory:
 
     def fail(self):
         (self._folder / "down").touch()
+
+    @contextmanager
+    def hung(self):
+        (self._folder / "hung").touch()
+        try:
+            yield
+        finally:
+            (self._folder / "hung").unlink()
 
     def recover(self):
         (self._folder / "down").unlink()

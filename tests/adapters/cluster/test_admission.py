@@ -11,12 +11,14 @@ from dataclasses import replace
 
 import pytest
 
+from adapters.cluster import admission
 from adapters.cluster.admission import Standing
 from adapters.cluster.commands.unix_users import REFRESH_SECONDS, RETRY_SECONDS, TRUSTED_SECONDS
 from adapters.cluster.reads import poller
 from adapters.cluster.settings import AccessSettings
 from adapters.cluster.subscriptions import following
 from adapters.cluster.subscriptions.event_cursor import EventCursor
+from adapters.model.problem import ProblemError
 from adapters.model.viewer import Scope, Viewer
 from tests.adapters.cluster.directory import Directory
 from tests.adapters.cluster.webhooks.hooked import until
@@ -30,6 +32,8 @@ EVENTS = "subscription($after: String) { jobEvents(after: $after) { kind jobId c
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
+    # A busy machine may take longer over a look-up, and the cluster would then be hidden.
+    monkeypatch.setattr(admission, "PATIENCE_SECONDS", 50)
     monkeypatch.setattr(following, "CHECK_SECONDS", 0.02)
     monkeypatch.setattr(poller, "SHORTEST_POLL_SECONDS", 0.02)
 
@@ -107,11 +111,14 @@ async def test_the_real_id_and_getent_are_understood(tmp_path):
         assert await stage.ask("{ clusters { id } }", OWNER) == [{"id": "b"}]
 
 
-async def test_on_every_path_it_is_like_a_cluster_that_does_not_exist(tmp_path, directory):
+@pytest.mark.parametrize("is_down", [False, True])
+async def test_on_every_path_it_is_like_a_cluster_that_does_not_exist(tmp_path, directory, is_down):
     def steady(answers):
         return {name: re.sub(r'"\d{4}-[^"]+Z"|"WzEs[^"]+"|"[0-9a-f-]{36}"', "", text) for name, text in answers.items()}
 
     directory.put("carol", "guests")
+    if is_down:
+        directory.fail()
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
         stage.scenes["a"].accounting, stage.scenes["b"].queue = [job(3, "FAILED")], []
         hidden = await all_answers(stage, CAROL, ["1", "3"])
@@ -149,22 +156,91 @@ async def test_many_requests_cost_one_look_up_and_names_alone_cost_none(tmp_path
         assert directory.asked == ["carol"]
 
 
-async def test_a_cluster_that_has_never_answered_is_left_out_with_an_error_that_does_not_name_it(tmp_path, directory):
-    directory.put("carol", "physics")
+async def test_after_a_restart_only_those_whom_it_had_admitted_learn_that_it_is_down(tmp_path, directory):
+    former = replace(CAROL, user="fay")
+    for user in (ME, "carol", "fay"):
+        directory.put(user, "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        assert [await seen(stage, viewer) for viewer in (CAROL, former)] == ["ab", "ab"]
+        assert (await stage.submit(idempotencyKey="k"))["status"] == "ACCEPTED"
+        directory.put("fay")
+        stage.clock.advance(TRUSTED_SECONDS)
+        assert await seen(stage, former) == "b"
+        await stage.fleet.clusters["a"].runners.tasks.finish()
     directory.fail()
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
         listed = await stage.post(JOBS, CAROL)
-        only_b = {"sources": [{"cluster": {"id": "b"}}], "nodes": [{"id": "b:2"}]}
-        assert (listed["data"]["jobs"], codes(listed)) == ({"complete": False, **only_b}, ["CLUSTER_UNREACHABLE"])
-        assert not (await stage.ask("{ jobHistory(partial: true) { complete } }", CAROL))["complete"]
-        assert (await stage.ask('{ jobs(filter: {clusters: ["b"]}) { complete } }', CAROL))["complete"]
-        assert codes(await stage.post("{ clusters { id } }", CAROL)) == ["CLUSTER_UNREACHABLE"]
-        for query in ('{ job(id: "%s:1") { id } }', '{ cluster(id: "%s") { id } }'):
-            real, made_up = [await stage.post(query % name, CAROL) for name in "az"]
-            assert (real, codes(real)) == (made_up, ["CLUSTER_UNREACHABLE"])
+        assert (listed["data"]["jobs"]["complete"], listed["data"]["jobs"]["nodes"]) == (False, [{"id": "b:2"}])
+        assert codes(listed) == codes(await stage.post('{ job(id: "a:1") { id } }', CAROL)) == ["COMMAND_FAILED"]
+        again = await stage.submit(idempotencyKey="k")
+        assert (again["status"], again["job"], stage.submit_count) == ("ACCEPTED", None, 1)
+        only_b = {"complete": True, "sources": [{"cluster": {"id": "b"}}], "nodes": [{"id": "b:2"}]}
+        assert await stage.ask(JOBS, former) == only_b
         directory.recover()
         await becomes(stage, Standing.ADMITTED)
-        assert len((await stage.ask(JOBS, CAROL))["nodes"]) == 2
+        assert {"id": "a:1"} in (await stage.ask(JOBS, CAROL))["nodes"]
+
+
+async def test_a_cluster_that_hangs_holds_up_no_request_for_another(tmp_path, directory):
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        with directory.hung():
+            for query in (
+                '{ job(id: "b:2") { id } }',
+                '{ lookupJobs(ids: ["b:2"]) { job { id } } }',
+                '{ cluster(id: "b") { id } }',
+                '{ jobs(filter: {clusters: ["b"], not: {states: [RUNNING]}}) { totalCount } }',
+                '{ submission(idempotencyKey: "k") { status } }',
+                "{ viewer { user } }",
+                'mutation { holdJobs(ids: ["b:9"]) { results { ok } } }',
+                'mutation { submitJobs(inputs: [{cluster: "b", script: "true"}]) { status } }',
+            ):
+                await stage.ask(query)
+            async with aclosing(stage.subscribe('subscription { jobEvents(ids: ["b:2"]) { kind } }')) as results:
+                assert (await anext(results))["data"]["jobEvents"] == {"kind": "CURRENT"}
+            # Had any of them waited, it would have been until the look-up or the patience had ended.
+            assert stage.fleet.clusters["a"].admission.start_look_up(OWNER)
+
+
+async def test_a_cluster_that_has_hung_for_one_user_is_not_waited_for_by_the_next(tmp_path, directory):
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        await seen(stage, replace(CAROL, user="ghost"))
+        with directory.hung():
+            assert stage.fleet.clusters["a"].admission.start_look_up(OWNER)
+            stage.clock.advance(admission.PATIENCE_SECONDS)
+            assert not stage.fleet.clusters["a"].admission.start_look_up(CAROL)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        '{ job(id: " a:1") { id } }',
+        '{ jobs(filter: {clusters: ["b"], or: [{not: {clusters: ["a"]}}]}) { totalCount } }',
+        '{ viewer { user } jobs(filter: {clusters: ["a"]}) { totalCount } }',
+    ],
+)
+async def test_a_members_first_request_finds_it_wherever_it_is_named(tmp_path, directory, query):
+    directory.put("carol", "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        assert codes(await stage.post(query, CAROL)) == []
+
+
+async def test_a_download_ends_with_its_viewers_place_in_the_group(tmp_path, directory):
+    directory.put(ME, "physics")
+    (tmp_path / "result").write_text("said")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        stage.scene.queue = [job(1, "RUNNING", work_dir=str(tmp_path))]
+        ticket = (await stage.job(1, 'file(path: "result") { downloadUrl }'))["file"]["downloadUrl"].partition("=")[2]
+        grant = await stage.fleet.redeem(ticket)
+        download = await stage.fleet.download(OWNER, grant)
+        assert download.size == 4
+        directory.put(ME)
+        stage.clock.advance(REFRESH_SECONDS)
+        await stage.fleet.look_up(OWNER)
+        await stage.fleet.clusters["a"].runners.tasks.finish()
+        assert stage.clock.wall() < grant.expires_at
+        assert await stage.fleet.redeem(ticket) is None
+        with pytest.raises(ProblemError, match="no longer served"):
+            await anext(download.pieces(0, 4))
 
 
 async def test_an_old_yes_shows_a_member_the_clusters_failure_and_none_of_its_jobs(tmp_path, directory):
@@ -216,10 +292,11 @@ async def test_a_stream_tells_of_no_job_on_an_old_yes(tmp_path, directory):
         assert codes(rest[-1]) == ["COMMAND_FAILED"]
 
 
-async def test_a_stream_that_lacks_an_undecided_cluster_keeps_its_place_there_and_takes_it_in_when_admitted(
-    tmp_path, directory
-):
+async def test_a_stream_takes_in_a_cluster_once_it_answers_and_tells_its_ends_since_the_cursor(tmp_path, directory):
     directory.put("carol", "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        assert await seen(stage) == "ab"
+        await stage.fleet.clusters["a"].runners.tasks.finish()
     directory.fail()
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
         began = int(stage.clock.wall()) - 2000
@@ -247,6 +324,9 @@ async def test_a_portal_cannot_name_a_user_with_a_low_uid_or_another_spelling_of
             return codes(await stage.post('{ job(id: "a:1") { id } }', replace(CAROL, user=user, portal=portal)))
 
         assert [await outcome(user) for user in ("backup", "Boss", "ada", "ghost")] == [["FORBIDDEN"]] * 2 + [[]] * 2
-        directory.fail()
         stage.clock.advance(TRUSTED_SECONDS)
+        assert await outcome("ada") == []
+        await stage.fleet.clusters["a"].runners.tasks.finish()
+        assert directory.asked.count("ada") == 1
+        directory.fail()
         assert [await outcome(user) for user in ("ada", "newcomer")] == [[], ["COMMAND_FAILED"]]

@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMAT_KEY = "hpcql:format"
 TIMEOUT_SECONDS = 3
 PROBE_SECONDS = 0.5
 
-# Version 2 only adds keys, so raising the number is the whole migration.
+# Versions 2 and 3 only add keys and values, so raising the number is the whole migration.
 _RAISE_VERSION = """
 local version = tonumber(redis.call('GET', KEYS[1]) or 0)
 if version < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end

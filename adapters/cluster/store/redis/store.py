@@ -23,6 +23,7 @@ from adapters.model.problem import ProblemError
 UNCONFIRMED = "hpcql:unconfirmed"
 CLUSTERS = "hpcql:clusters"
 SECRETS = "hpcql:secrets"
+ADMITTED = "hpcql:admitted:"
 KEPT_INVALIDATIONS = 10_000
 AT_ONCE = 500
 
@@ -140,6 +141,12 @@ class RedisStore:
     async def jobs(self, cluster: str, numbers: Collection[str]) -> list[StoredJob]:
         stored = await self._run(lambda: self._redis.hmget(_job_keys(cluster)[0], list(numbers))) if numbers else []
         return [_jobs.decode(each) for each in stored if each]
+
+    async def admitted_users(self, cluster: str) -> set[str]:
+        return {each.decode() for each in await self._run(lambda: self._redis.smembers(ADMITTED + cluster))}
+
+    async def set_admitted(self, cluster: str, user: str, *, is_admitted: bool) -> None:
+        await self._run(lambda: (self._redis.sadd if is_admitted else self._redis.srem)(ADMITTED + cluster, user))
 
     async def unfinished_jobs(self, cluster: str) -> list[StoredJob]:
         return await self.finished_jobs(cluster, math.inf, math.inf)

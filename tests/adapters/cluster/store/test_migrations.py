@@ -1,4 +1,4 @@
-"""From format version 1, as a release really wrote it, to version 2."""
+"""From format version 1, as a release really wrote it, to the newest."""
 
 import asyncio
 import sqlite3
@@ -16,10 +16,11 @@ from adapters.cluster.store.sqlite import SqliteStore
 from adapters.model.problem import ProblemError
 from tests.adapters.cluster.store.test_formats import load
 from tests.adapters.cluster.store.test_stores import opened
-from tests.adapters.cluster.store.webhook_samples import assert_filled, delivery, fill
+from tests.adapters.cluster.store.webhook_samples import PORTALS_USER, assert_filled, delivery, fill
 from tests.serving import ROOT
 from tests.stage import ADMIN, job, staged
 
+NEWEST = 3
 KILLED_WHILE_MIGRATING = """
 import os, sqlite3, sys
 from adapters.cluster.store import open_store
@@ -64,13 +65,13 @@ async def assert_whole(url, home):
         assert stage.submit_count == 0
 
 
-async def test_version_1_becomes_version_2_and_keeps_its_keys_tags_and_cancels(url, tmp_path):
+async def test_version_1_becomes_the_newest_and_keeps_its_keys_tags_and_cancels(url, tmp_path):
     load(url, "released-1")
     assert version(url) == 1
     async with opened(url) as store:
         await fill(store)
         await assert_filled(store)
-    assert version(url) == 2
+    assert version(url) == NEWEST
     await assert_whole(url, tmp_path)
 
 
@@ -79,6 +80,25 @@ async def test_a_store_of_format_version_2_opens_whole(url):
     async with opened(url) as store:
         await store.webhooks.queue("wh_1", [delivery("done")], "second")
         await assert_filled(store)
+
+
+async def test_a_store_of_format_version_3_opens_whole(url):
+    load(url, "version-2")
+    load(url, "version-3")
+    async with opened(url) as store:
+        (stored,) = await store.webhooks.get(["wh_3"])
+        assert stored.webhook.maker == PORTALS_USER
+        assert [await store.admitted_users(each) for each in "ab"] == [{"alice"}, set()]
+        await store.set_admitted("a", "bob", is_admitted=True)
+        await store.set_admitted("a", "alice", is_admitted=False)
+        assert await store.admitted_users("a") == {"bob"}
+
+
+async def test_admitted_users_move_to_redis(redis):
+    async with opened("sqlite:///:memory:") as source, opened(redis.url) as target:
+        await source.set_admitted("a", "alice", is_admitted=True)
+        await move(source, target)
+        assert await target.admitted_users("a") == {"alice"}
 
 
 async def test_a_crash_in_the_middle_leaves_version_1_whole(tmp_path):
@@ -100,18 +120,18 @@ async def test_gateways_that_start_at_once_all_open_it(url, tmp_path, sample):
     stores = await asyncio.gather(*(asyncio.to_thread(open_store, url) for _ in range(4)))
     secrets = await asyncio.gather(*(store.secret("links") for store in stores))
     await asyncio.gather(*(store.close() for store in stores))
-    assert (len(set(secrets)), version(url)) == (1, 2)
+    assert (len(set(secrets)), version(url)) == (1, NEWEST)
     if sample:
         await assert_whole(url, tmp_path)
 
 
-async def test_version_3_is_refused_and_left_as_it_is(url):
+async def test_a_later_version_is_refused_and_left_as_it_is(url):
     load(url, "version-2")
-    version(url, 3)
-    with pytest.raises(ProblemError, match="format version 3, from a newer hpcql"):
+    version(url, NEWEST + 1)
+    with pytest.raises(ProblemError, match=f"format version {NEWEST + 1}, from a newer hpcql"):
         async with opened(url) as store:
             await store.webhooks.ids()
-    assert version(url) == 3
+    assert version(url) == NEWEST + 1
 
 
 async def test_after_a_downgrade_and_another_upgrade_the_webhooks_are_still_there(url):
@@ -119,7 +139,7 @@ async def test_after_a_downgrade_and_another_upgrade_the_webhooks_are_still_ther
     version(url, 1)
     async with opened(url) as store:
         await assert_filled(store)
-    assert version(url) == 2
+    assert version(url) == NEWEST
 
 
 @pytest.mark.parametrize("sample", ["released-1", "version-2"])

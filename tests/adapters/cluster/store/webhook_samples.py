@@ -20,6 +20,14 @@ WEBHOOK = Webhook(
     created_at=1_800_000_000,
     expires_at=1_900_000_000,
 )
+PORTALS_USER = Viewer(
+    "user:pat",
+    "pat",
+    frozenset({Scope.READ_ACCOUNTS, Scope.READ_OUTPUT}),
+    accounts=frozenset({"physics"}),
+    portal=Viewer("token:portal", None, frozenset({Scope.ACT_FOR}), sign_in=SignIn("token", "0f")),
+)
+"""The maker of the webhook in the samples `version-3.*`."""
 HEALTH = Health(last_delivered_at=5, failures=1, paused_until=9, failure=Problem(ProblemCode.DELIVERY_FAILED, "500"))
 JOB = Job(number="1", native_id="1", cluster="a", state=JobState.FINISHED, outcome=JobOutcome.FAILED, tags=("t",))
 
