@@ -116,9 +116,15 @@ async def test_a_cluster_that_is_kept_to_others_is_like_one_that_does_not_exist(
     directory = Directory(tmp_path)
     directory.fail()
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
-        found, errors = await entities(as_subgraph(stage), given, COLLEAGUE)
-    assert found == [*[None] * 5, {"id": "b:2"}]
-    assert errors == {("found", at): "CLUSTER_UNREACHABLE" for at in range(5)}
+        assert await entities(as_subgraph(stage), given, COLLEAGUE) == ([*[None] * 5, {"id": "b:2"}], {})
+
+
+async def test_a_member_of_a_kept_clusters_group_gets_its_entities(tmp_path):
+    (directory := Directory(tmp_path)).put("carol", "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        await stage.fleet.clusters["a"].admission.require(COLLEAGUE)
+        found = await entities(as_subgraph(stage), [cluster("a"), *jobs("a:1")], COLLEAGUE)
+    assert found == ([{"id": "a"}, {"id": "a:1"}], {})
 
 
 async def test_every_job_of_a_cluster_that_is_down_has_its_own_error_and_the_others_come(stage):
