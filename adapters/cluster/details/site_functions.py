@@ -132,7 +132,10 @@ class SiteFunction:
         try:
             async with asyncio.timeout(seconds) as limit:
                 given = await self._call(viewer, jobs)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # An async function also raises it by awaiting a task of its own that something else has cancelled.
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
             if limit.expired():
                 raise ProblemError(self._fault(f"took more than {seconds:g} s", ProblemCode.TIMEOUT)) from None
             raise ProblemError(self._fault("failed", cause=_cause(error))) from None

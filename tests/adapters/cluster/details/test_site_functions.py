@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from adapters.cluster.details.site_functions import VIEWERS_CALLS_AT_ONCE
 from adapters.cluster.settings import CustomFieldSettings
+from adapters.model.viewer import Scope, Viewer
 from schema.build import build_schema
 from tests.serving import ROOT
 from tests.stage import ADMIN, COLLEAGUE, OWNER, STRANGER, job, staged
@@ -96,6 +97,17 @@ async def test_it_sees_only_what_the_viewer_may(tmp_path):
         assert {"admin", "read_all"} <= admin.scopes
 
 
+async def test_the_scopes_for_accounts_and_output_show_it_nothing_private(tmp_path):
+    lead = Viewer("lead", "carol", frozenset({Scope.READ_ACCOUNTS, Scope.READ_OUTPUT}), accounts=frozenset({"ours"}))
+    async with site(tmp_path, ids) as stage:
+        record = {"Partition": "batch", "Command": "/secret/run.sh"}
+        stage.scene.queue = [job(1, account="ours", record=record), job(2, account="theirs", record=record)]
+        await stage.ask(PAGE, lead)
+        await stage.ask('{ lookupJobs(ids: ["a:1", "a:2"]) { job { custom { grant } } } }', lead)
+        shown = [[(each.id, each.attributes) for each in jobs] for jobs, _ in stage.calls]
+        assert shown == [[("a:1", {"Partition": "batch"})]] * 2
+
+
 def raises(error):
     def function(_jobs, _viewer):
         raise error
@@ -107,6 +119,12 @@ async def raises_later(_jobs, _viewer):
     raise SystemExit(SECRET)
 
 
+async def awaits_a_cancelled_task(_jobs, _viewer):
+    task = asyncio.create_task(asyncio.sleep(0))
+    task.cancel()
+    await task
+
+
 @pytest.mark.parametrize(
     ("function", "logged"),
     [
@@ -115,6 +133,7 @@ async def raises_later(_jobs, _viewer):
         (raises(SystemExit(SECRET)), "failed: SystemExit"),
         (raises(StopIteration(SECRET)), "failed: StopIteration"),
         (raises_later, "failed: SystemExit"),
+        (awaits_a_cancelled_task, "failed: CancelledError"),
         (lambda _jobs, _viewer: [SECRET], "one value for each job"),
         (lambda jobs, _viewer: {each.id: SECRET for each in jobs}, "one value for each job"),
     ],
@@ -162,6 +181,26 @@ async def test_an_async_call_is_cancelled_at_the_time_limit(tmp_path):
     async with site(tmp_path, hangs, timeout_seconds=0.01) as stage:
         response = await stage.post(PAGE)
     assert {each["extensions"]["code"] for each in response["errors"]} == {"TIMEOUT"}
+
+
+async def test_an_async_call_is_cancelled_with_its_request_and_that_is_no_fault(tmp_path, caplog):
+    began, ended = asyncio.Event(), asyncio.Event()
+
+    async def hangs(_jobs, _viewer):
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    async with site(tmp_path, hangs, jobs=1, timeout_seconds=200) as stage:
+        request = asyncio.create_task(stage.post(PAGE))
+        await began.wait()
+        request.cancel()
+        await asyncio.wait([request])
+        await ended.wait()
+    assert request.cancelled()
+    assert "Custom field" not in caplog.text
 
 
 async def test_calls_that_hang_are_bounded_and_hold_up_no_other_viewer(tmp_path):
