@@ -91,6 +91,8 @@ def upgrade(tree, state, testbed):
     clusters = {kind: {"scheduler": kind, "ssh": testbed.ssh()} for kind in ("slurm", "gridengine")}
     settings, run = {"server": {"state": state}, "clusters": clusters}, secrets.token_hex(3)
     with serving(settings, command=("env", "-C", str(tree), *HPCQL)) as old:
+        # The checkout is installed, so Python falls back on today's code without a word, as under PYTHONSAFEPATH.
+        assert any(tree.glob("adapters/cluster/store/**/*.pyc")), "the old gateway did not load the old code"
         made, in_doubt = _fill(old, testbed, run)
     with serving(settings) as new:
         _check(new, testbed, run, made, in_doubt)
