@@ -25,6 +25,7 @@ createInterface(gateway.stdout).on("line", (line) => {
   // With `[auth]` in its settings it makes no token, and the page asks for one.
   const link = /(http:\S+\/graphql)(#token=\S+)?$/.exec(line);
   if (link) void serve(link[1], link[2] ?? "");
+  else if (options.includes("--help")) console.log(line);
 });
 
 async function serve(url, fragment) {
@@ -37,6 +38,7 @@ async function serve(url, fragment) {
     response.writeHead(302, { location: `/${fragment}` }).end();
   };
   const server = await preview({
+    logLevel: "silent", // Or it prints a stack trace for each socket that a closing tab cuts off.
     preview: { open: ticket },
     plugins: [{ name: "ticket", configurePreviewServer: ({ middlewares }) => void middlewares.use(redeem) }],
   });

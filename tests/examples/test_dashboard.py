@@ -52,6 +52,11 @@ def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
 
+def alert(scope, text):
+    """On a busy machine, the banner about a gateway that is slow to answer may come and go beside it."""
+    return scope.get_by_role("alert").filter(has_text=text)
+
+
 def row(page, job_id):
     return page.locator(f'{ACTIVE_ROWS}[data-job="{job_id}"]')
 
@@ -128,8 +133,7 @@ async def test_the_gateway_filters_sorts_and_pages_and_changes_arrive_live(launc
     await button(page, "Name").click()
     await expect_rows(page, ids[:20])
     await expect(page.get_by_label("Jobs by state")).to_have_text("Queued 23")
-    reason = api.ask(f'{{ job(id: "{ids[0]}") {{ reason {{ explanation }} }} }}')["job"]["reason"]
-    await expect(row(page, ids[0])).to_contain_text(reason["explanation"])
+    await expect(row(page, ids[0])).to_contain_text("Its partition is down")
     await button(page, "Next").click()
     await expect_rows(page, ids[20:])
     await expect(page.get_by_label("Pages")).to_contain_text("21\N{EN DASH}23 of 23")
@@ -143,18 +147,23 @@ async def test_the_gateway_filters_sorts_and_pages_and_changes_arrive_live(launc
     await expect(page.get_by_role("columnheader", name="Name").first).to_have_attribute("aria-sort", "descending")
 
     # With every query left unanswered, only the subscription can bring the change.
-    stalled = []
-    await page.route("**/graphql", lambda route: stalled.append(route))
+    changed = asyncio.Event()
+
+    async def stall(route):
+        await changed.wait()
+        await route.fallback()
+
+    await page.route("**/graphql", stall)
     api.ask(f'mutation {{ holdJobs(ids: ["{ids[-1]}"]) {{ results {{ ok }} }} }}')
     await expect(row(page, ids[-1]).locator(".state")).to_have_text("Held")
     followed = [frame["payload"]["variables"]["ids"] for frame in sent if frame["type"] == "subscribe"]
     assert max(map(len, followed)) == 20
-    await page.unroute_all(behavior="wait")
+    changed.set()
 
     await page.get_by_label("State", exact=True).select_option("HELD")
     await expect_rows(page, ids[-1:])
     await page.get_by_role("combobox", name="Cluster").select_option("lsf")
-    await expect(page.get_by_label("Pages")).to_contain_text("None of 0")
+    await expect(page.get_by_label("Pages")).to_contain_text("No jobs")
 
 
 async def test_actions_keep_the_focus_and_cancelling_a_pages_only_row_turns_back(launched, api, page):
@@ -198,7 +207,7 @@ async def test_an_ended_job_is_found_read_whole_and_run_again_by_plain_http_from
     await expect_rows(page, [job_id])
     await expect(row(page, job_id).locator(".name")).to_have_text(MARKUP)
     go.touch()
-    await expect(page.get_by_label("Pages")).to_contain_text("None of 0")
+    await expect(page.get_by_label("Pages")).to_contain_text("No jobs")
     await page.get_by_role("table", name="Ended jobs").get_by_role("link", name=job_id).click()
     await page.reload()
 
@@ -229,7 +238,41 @@ async def test_a_jobs_files_are_browsed_and_downloaded_and_an_unknown_job_is_sai
     await button(page, "Up from results").click()
     await expect(button(page, "results/")).to_be_visible()
     await page.goto(urljoin(launched.link, "?job=slurm:1"))
-    await expect(page.get_by_role("alert")).to_contain_text("There is no job slurm:1.")
+    await expect(alert(page, "There is no job slurm:1.")).to_be_visible()
+
+
+async def test_a_mangled_address_is_mended_and_back_and_forward_keep_the_filters(launched, api, page):
+    (job_id,) = submitted(api, ["mangled"], queue="paused")
+    mangled = "search=mangled&sort=odd&offset=99999999999&outcome=FAILED&state=odd"
+    await page.goto(launched.link.replace("#", f"?{mangled}#"))
+    await expect(alert(page, "'odd' does not exist in 'JobState'")).to_be_visible()
+    state = page.get_by_label("State", exact=True)
+    await expect(state).to_have_value("odd")
+    await state.select_option("")
+    await page.get_by_role("link", name=job_id).click()
+    await expect(page.get_by_role("heading", level=1)).to_contain_text(job_id)
+    await page.go_back()
+    await expect_rows(page, [job_id])
+    await expect(page.get_by_label("Search")).to_have_value("mangled")
+    await page.go_forward()
+    await expect(page.get_by_role("heading", level=1)).to_contain_text(job_id)
+
+
+async def test_it_recovers_from_a_close_after_which_its_library_gives_up(launched, page):
+    sockets = []
+
+    async def fail_once(socket):
+        sockets.append(socket)
+        if len(sockets) == 1:
+            await socket.close(code=1011)
+        else:
+            socket.connect_to_server()
+
+    await page.route_web_socket("**/graphql", fail_once)
+    await page.goto(launched.link)
+    await asyncio.to_thread(wait_for, lambda: len(sockets) > 1)
+    await expect(page.locator(ACTIVE_ROWS).first).to_be_visible()
+    await expect(page.get_by_role("alert")).to_have_count(0)
 
 
 async def test_the_form_keeps_what_was_typed_and_shows_a_limit_before_it_sends(launched, api, page):
@@ -255,7 +298,7 @@ async def test_the_form_keeps_what_was_typed_and_shows_a_limit_before_it_sends(l
     await expect(minutes).to_be_focused()
     await minutes.fill("30")
     await button(form, "Submit").click()
-    await expect(form.get_by_role("alert")).to_contain_text("Not submitted.")
+    await expect(alert(form, "Not submitted.")).to_be_visible()
     await expect(form.get_by_label("Folder")).to_have_attribute("aria-invalid", "true")
     assert len(sent) == 1
     await form.get_by_label("Folder").clear()
@@ -264,27 +307,28 @@ async def test_the_form_keeps_what_was_typed_and_shows_a_limit_before_it_sends(l
     wait_for(lambda: named(api, "kept") == [job])
 
 
-@pytest.mark.parametrize(
-    ("case", "lose", "edit", "notice", "made"),
-    [
-        ("same", lose_reply, "", r"Submitted (\S+)\.", ""),
-        ("edited", lose_reply, "-more", r"Your earlier try had made (\S+)\. Your later changes were not sent", ""),
-        ("unsent", lambda route: route.abort(), "-more", r"Submitted (\S+)\.", "-more"),
-    ],
-    ids=["the same", "edited", "edited, and the first never came"],
-)
-async def test_a_submit_whose_reply_is_lost_makes_one_job(launched, api, page, case, lose, edit, notice, made):
-    name = f"lost-{case}"
-    await intercept_submits(page, lose)
+@pytest.mark.parametrize("arrived", [True, False], ids=["its reply is lost", "it never arrives"])
+async def test_a_submit_with_no_reply_makes_one_job_though_the_page_is_reloaded_and_the_form_edited(
+    launched, api, page, arrived
+):
+    name = f"lost-{arrived}"
+    await intercept_submits(page, lose_reply if arrived else lambda route: route.abort())
     await page.goto(launched.link)
     form = await filled_form(page, name, queue="paused")
     await button(form, "Submit").click()
-    await expect(form.get_by_role("alert")).to_contain_text("There may be a job.")
+    await expect(alert(form, "There may be a job.")).to_be_visible()
     await intercept_submits(page, lambda route: route.fallback())
-    await form.get_by_label("Name", exact=True).fill(name + edit)
+    await page.reload()
+    await button(page, "Submit a job").click()
+    await expect(alert(form, "There may be a job.")).to_be_visible()
+    await form.get_by_label("Name", exact=True).fill(f"{name}-edited")
+    if arrived:
+        # The gateway refuses this before it looks at the key.
+        await form.get_by_label("Time limit").fill("0")
     await button(form, "Submit").click()
-    job_id = await opened_id(page, notice)
-    assert [(job["id"], job["name"]) for job in named(api, name, f"{name}-more")] == [(job_id, name + made)]
+    job_id = await opened_id(page, r"Your earlier try had made (\S+)\." if arrived else r"Submitted (\S+)\.")
+    made = [(job["id"], job["name"]) for job in named(api, name, f"{name}-edited")]
+    assert made == [(job_id, name if arrived else f"{name}-edited")]
 
 
 async def test_a_submit_with_an_unknown_token_is_said_not_to_be_submitted(launched, page):
@@ -295,6 +339,26 @@ async def test_a_submit_with_an_unknown_token_is_said_not_to_be_submitted(launch
     form = await filled_form(page, "refused")
     await button(form, "Submit").click()
     await expect(form.get_by_role("alert")).to_have_text(re.compile(r"^Not submitted\. .*token"))
+
+
+async def test_the_default_queues_limit_holds_for_any_account_and_is_never_rounded_up(launched, page):
+    def target(queue, account, gibibytes):
+        limits = {"maxMemoryPerNodeBytes": int(gibibytes * 2**30)}
+        is_default = (queue, account) == ("small", "ours")
+        return {"queue": {"name": queue}, "account": account, "qos": None, "isDefault": is_default, "limits": limits}
+
+    async def with_targets(route):
+        if route.request.post_data_json["operationName"] != "SubmitChoices":
+            return await route.fallback()
+        targets = [target("small", "ours", 1), target("small", "theirs", 1.999), target("large", "theirs", 64)]
+        return await route.fulfill(json={"data": {"cluster": {"id": "slurm", "submitTargets": targets}}})
+
+    await page.route("**/graphql", with_targets)
+    await page.goto(launched.link)
+    form = await filled_form(page, "unsent")
+    for place, choice, most in [("Queue", "", 1), ("Account", "theirs", 1.99), ("Queue", "large", 64)]:
+        await form.get_by_role("combobox", name=place).select_option(choice)
+        await expect(form.get_by_label("Memory")).to_have_accessible_description(f"At most {most} here.")
 
 
 async def test_history_is_charted_and_exported_with_text_as_text_and_every_page_fits(launched, api, page):
@@ -314,8 +378,7 @@ async def test_history_is_charted_and_exported_with_text_as_text_and_every_page_
     await expect_to_fit(button(page, f"Cancel {ids[-1]}"), page.get_by_role("region", name="Script").locator("pre"))
     api.ask("mutation ($ids: [ID!]!) { cancelJobs(ids: $ids) { results { ok } } }", {"ids": ids})
 
-    await page.get_by_role("link", name="History", exact=True).click()
-    await page.get_by_role("combobox", name="Cluster").select_option("slurm")
+    await page.goto(urljoin(launched.link, "?page=history&cluster=slurm"))
     await expect(page.locator(".panels")).to_have_attribute("aria-busy", "false")
     await expect(page.get_by_label("Totals")).not_to_contain_text("lack")
     await expect(page.locator("canvas")).to_contain_text([re.compile(r"physics: (\w+ \d+ \S+(; )?){5}"), "physics"])
@@ -335,25 +398,24 @@ async def test_history_is_charted_and_exported_with_text_as_text_and_every_page_
 
 @pytest.mark.usefixtures("launched")
 async def test_a_gateway_that_is_down_or_frozen_is_said_to_be_and_the_page_recovers(page, tmp_path):
-    token, alert, rows = "a-token-that-outlasts-a-restart", page.get_by_role("alert"), page.locator(ACTIVE_ROWS)
+    token, rows = "a-token-that-outlasts-a-restart", page.locator(ACTIVE_ROWS)
+    outage, alerts = alert(page, "The gateway cannot be reached."), page.get_by_role("alert")
     with demo_clusters(20) as settings, reserved_port() as port:
         address = {"HPCQL_URL": f"http://127.0.0.1:{port}/graphql"}
         with started(["node_modules/.bin/vite", "preview"], tmp_path, address) as site:
             await page.goto(f"{site.link}#token={token}")
-            await expect(alert).to_contain_text("The gateway cannot be reached.")
+            await expect(outage).to_be_visible()
             await expect(page.get_by_label("Token")).to_have_count(0)
             slurm = {"clusters": {"slurm": settings["clusters"]["slurm"]}}
             with serving(slurm, None, port=port, env={"HPCQL_TOKEN": token}) as gateway:
                 await expect(rows.first).to_be_visible()
-                await expect(alert).to_have_count(0)
+                await expect(alerts).to_have_count(0)
                 gateway.process.send_signal(signal.SIGSTOP)
                 try:
-                    await expect(alert).to_contain_text(
-                        "The gateway cannot be reached. What you see may be out of date."
-                    )
+                    await expect(outage).to_contain_text("What you see may be out of date.")
                 finally:
                     gateway.process.send_signal(signal.SIGCONT)
-                await expect(alert).to_have_count(0)
+                await expect(alerts).to_have_count(0)
 
 
 @pytest.mark.usefixtures("launched")
@@ -362,7 +424,7 @@ async def test_with_ssh_it_serves_that_host_and_not_the_demo(page, tmp_path):
         command = ["node", "serve.js", "--ssh", f"mine=127.0.0.1:{port}"]
         with started(command, tmp_path, {"BROWSER": "none"}) as site:
             await page.goto(site.link)
-            await expect(page.get_by_role("alert")).to_contain_text("Jobs of mine are missing.")
+            await expect(alert(page, "Jobs of mine are missing.")).to_be_visible()
 
 
 @pytest.mark.usefixtures("launched")
@@ -387,13 +449,12 @@ async def test_a_cluster_that_is_down_is_a_banner_over_the_others_jobs(page, tmp
             await page.get_by_label("Token").fill(gateway.token())
             await button(page, "Sign in").click()
 
-            await expect(page.get_by_role("alert")).to_contain_text(f"Jobs of {slurm['title']} are missing.")
-            await expect(page.get_by_role("alert")).to_contain_text("out of order")
-            await expect(page.locator('[data-job^="lsf:"]').first).to_be_visible()
+            await expect(alert(page, f"Jobs of {slurm['title']} are missing.")).to_contain_text("out of order")
+            await expect(page.locator(f'{ACTIVE_ROWS}[data-job^="lsf:"]').first).to_be_visible()
             await expect(page.locator(f'{ACTIVE_ROWS}[data-job^="slurm:"]')).to_have_count(0)
 
             down.unlink()
-            await expect(page.locator('[data-job^="slurm:"]').first).to_be_visible()
+            await expect(page.locator(f'{ACTIVE_ROWS}[data-job^="slurm:"]').first).to_be_visible()
             await expect(page.get_by_role("alert")).to_have_count(0)
 
 

@@ -4,6 +4,7 @@ import { Failure } from "./Banner";
 import { CapacityBars, StateBar } from "./Bars";
 import { every } from "./client";
 import { Choice, type Clusters, filterOf, Filters, inWords } from "./Filters";
+import { explain } from "./format";
 import { EndedJobsDocument, JobsDocument, type JobState } from "./generated/operations";
 import { JobTable } from "./JobTable";
 import { Gaps, Pager, useListVariables } from "./paging";
@@ -11,7 +12,7 @@ import { Gaps, Pager, useListVariables } from "./paging";
 const STATES: JobState[] = ["SUBMITTED", "QUEUED", "HELD", "BLOCKED", "RUNNING", "SUSPENDED", "COMPLETING", "UNKNOWN"];
 
 export function ActiveJobs({ clusters }: { clusters: Clusters }) {
-  const variables = useListVariables("SUBMITTED_AT");
+  const variables = useListVariables("SUBMITTED_AT", "outcome");
   const { data, previousData, error } = useQuery(JobsDocument, { variables, ...every(5) });
   const jobs = (data ?? previousData)?.jobs;
 
@@ -60,10 +61,11 @@ function JustEnded() {
       {ended?.nodes.length ? (
         <JobTable label="Ended jobs" jobs={ended.nodes} hasEnded />
       ) : (
-        <p className="muted">{error?.message ?? (ended ? "None." : "Loading…")}</p>
+        <p className="muted">{error?.message ?? (ended ? ended.complete && "None." : "Loading…")}</p>
       )}
+      {ended?.sources.map(({ cluster, problem }) => problem && <p key={cluster.id}>{explain(problem)}</p>)}
       <p>
-        {ended?.complete === false && "Some are missing. "}
+        {ended?.complete === false && "Some may be missing. "}
         <Link to={{ page: "history", ...wanted }}>See the whole history</Link>
       </p>
     </section>

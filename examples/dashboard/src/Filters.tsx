@@ -52,13 +52,15 @@ export function Filters({ clusters, children }: { clusters: Clusters; children: 
 /** One part of the address. Each option is a value and its text. */
 export function Choice({ name, options }: { name: keyof Address; options: string[][] }) {
   const value = useAddress()[name] ?? "";
+  // A value from an old or mistyped link is shown too, so that it can be changed.
+  const offered = options.some(([each]) => each === value) ? options : [...options, [value, value]];
   return (
     <select
       aria-label={words(name.toUpperCase())}
       value={value}
       onChange={({ target }) => show({ [name]: target.value })}
     >
-      {options.map(([each, text]) => (
+      {offered.map(([each, text]) => (
         <option key={each} value={each}>
           {text}
         </option>

@@ -37,10 +37,9 @@ function mondays(weeks: number) {
 }
 
 export function History({ clusters }: { clusters: Clusters }) {
-  const chosen = useAddress().weeks;
-  const weeks = mondays(Number(PERIODS.find(([value]) => value === chosen)?.[0] || 5));
+  const weeks = mondays(Math.min(52, Math.max(1, parseInt(useAddress().weeks!) || 5)));
   const since = weeks[0]!.toISOString();
-  const variables = { ...useListVariables("FINISHED_AT"), since };
+  const variables = { ...useListVariables("FINISHED_AT", "state"), since };
   const { data, previousData, error } = useQuery(EndedJobsDocument, { variables, ...every(10) });
   const jobs = (data ?? previousData)?.jobHistory;
   const [isExporting, setExporting] = useState(false);

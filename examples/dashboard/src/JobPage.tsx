@@ -89,7 +89,7 @@ function RunAgain({ id }: { id: string }) {
     client.mutate({ mutation: RunAgainDocument, variables: { id, key }, errorPolicy: "all" });
   return (
     <>
-      <button aria-disabled={isSending} onClick={() => send(id, resubmit)}>
+      <button aria-disabled={isSending} onClick={() => send(resubmit)}>
         Run again
       </button>
       {banner}

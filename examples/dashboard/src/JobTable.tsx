@@ -1,7 +1,7 @@
 import { useSubscription } from "@apollo/client/react";
 import type { ReactNode } from "react";
 import { Actions } from "./Actions";
-import { Link, show } from "./address";
+import { JobLink, show } from "./address";
 import { refreshLists } from "./client";
 import { count, duration, known, moment, words } from "./format";
 import { JobEventsDocument, type JobOrder, type JobOrderField, type JobRowFragment } from "./generated/operations";
@@ -19,7 +19,7 @@ export function State({ state, outcome }: Pick<JobRowFragment, "state" | "outcom
 
 // A narrow screen leaves out the `minor` columns, and a phone the `middling` ones too.
 const COMMON: Column[] = [
-  { title: "Job", sort: "ID", className: "id", cell: ({ id }) => <Link to={{ job: id }}>{id}</Link> },
+  { title: "Job", sort: "ID", className: "id", cell: ({ id }) => <JobLink id={id} /> },
   {
     title: "Name",
     sort: "NAME",
@@ -65,6 +65,8 @@ const ENDED: Column[] = [
   ...COMMON,
   { title: "Ended", sort: "FINISHED_AT", className: "date minor", cell: (job) => known(job.finishedAt, moment) },
 ];
+
+export const SORTS = [...ACTIVE, ...ENDED].flatMap(({ sort }) => sort ?? []);
 
 /** With an `order`, its headings sort. */
 type Props = { label: string; jobs: JobRowFragment[]; hasEnded?: boolean; order?: JobOrder };

@@ -3,7 +3,7 @@ import { type SubmitEvent, useRef, useState } from "react";
 import { Banner } from "./Banner";
 import { client } from "./client";
 import type { Clusters } from "./Filters";
-import { amount } from "./format";
+import { count } from "./format";
 import {
   type FormLimitsFragment,
   SubmitChoicesDocument,
@@ -12,7 +12,7 @@ import {
 } from "./generated/operations";
 import { useStored } from "./stored";
 import { useSubmission } from "./submission";
-import { choicesFor, mostFor, PLACES, targetsOf } from "./targets";
+import { candidates, choicesFor, mostOf, PLACES, targetsOf } from "./targets";
 
 type Field = {
   name: keyof SubmitJobInput;
@@ -33,19 +33,19 @@ const FIELDS: Field[] = [
   { name: "nodeCount", label: "Nodes", unit: 1, limits: (most) => [most.maxNodes] },
   {
     name: "cpusPerNode",
-    label: "CPUs a node",
+    label: "CPUs per node",
     unit: 1,
     limits: (most, nodes) => [most.maxCpusPerNode, each(most.maxCpus, nodes)],
   },
   {
     name: "gpusPerNode",
-    label: "GPUs a node",
+    label: "GPUs per node",
     unit: 1,
     limits: (most, nodes) => [most.maxGpusPerNode, each(most.maxGpus, nodes)],
   },
   {
     name: "memoryPerNodeBytes",
-    label: "Memory a node (GiB)",
+    label: "Memory per node (GiB)",
     unit: 2 ** 30,
     limits: (most, nodes) => [most.maxMemoryPerNodeBytes, each(most.maxMemoryBytes, nodes)],
   },
@@ -92,6 +92,7 @@ function Form({ clusters, isOpen, onDone }: { clusters: Clusters; isOpen: boolea
   const offers = (name: string) => asked.data?.cluster?.submitOptions?.includes(name) ?? true;
   const targets = targetsOf(asked.data?.cluster);
   const chosen = Object.fromEntries(PLACES.map((place) => [place, typed(place)]));
+  const nodes = Number(typed("nodeCount")) || 1;
   const { send, isSending, banner, faultyField } = useSubmission("form");
 
   const fields = FIELDS.filter(({ name }) => offers(name) || typed(name)).map(({ name, label, unit, limits }) => {
@@ -99,16 +100,14 @@ function Form({ clusters, isOpen, onDone }: { clusters: Clusters; isOpen: boolea
     const value = unit ? Math.round(Number(text) * unit) : text;
     const place = PLACES.find((each) => each === name);
     const choices = place ? choicesFor(place, targets, chosen) : [];
-    const most = limits
-      ? mostFor(targets, chosen, (given) => limits(given, Number(typed("nodeCount")) || 1))
-      : Infinity;
-    let [note, isFaulty] = [
-      most < Infinity ? `At most ${amount(most / unit!)} here.` : "",
-      !!text && Number(value) > most,
-    ];
-    if (!offers(name)) [note, isFaulty] = ["This cluster does not take it.", true];
-    if (text && choices.length && !choices.includes(text)) [note, isFaulty] = ["Not with the choices before it.", true];
-    return { name, label, unit, text, value, choices, note, isFaulty };
+    const most = limits ? mostOf(candidates(targets, chosen), (given) => limits(given, nodes)) : Infinity;
+    // Rounded down, so that the number on show is itself allowed.
+    const limit = most < Infinity ? `At most ${count(Math.floor((100 * most) / unit!) / 100)} here.` : "";
+    let fault = "";
+    if (!offers(name)) fault = "This cluster does not take it.";
+    else if (text && choices.length && !choices.includes(text)) fault = "It does not go with your other choices.";
+    else if (Number(value) > most) fault = limit;
+    return { name, label, unit, text, value, choices, note: fault || limit, isFaulty: !!fault };
   });
 
   async function submit(event: SubmitEvent<HTMLFormElement>) {
@@ -125,7 +124,7 @@ function Form({ clusters, isOpen, onDone }: { clusters: Clusters; isOpen: boolea
         variables: { input: { ...input, idempotencyKey } },
         errorPolicy: "all",
       });
-    if (await send(JSON.stringify(input), mutate)) onDone();
+    if (await send(mutate)) onDone();
   }
 
   const bound = (name: string) => ({
@@ -188,6 +187,7 @@ function Form({ clusters, isOpen, onDone }: { clusters: Clusters; isOpen: boolea
       </div>
       {banner}
       <footer className="wide">
+        <span className="muted">{isSending ? "Sending…" : asked.loading && "Asking the cluster for its limits…"}</span>
         <button type="button" onClick={onDone}>
           Close
         </button>

@@ -10,7 +10,7 @@ import {
   Tooltip,
 } from "chart.js";
 import { useEffect, useRef } from "react";
-import { Link } from "./address";
+import { JobLink } from "./address";
 import { Failure } from "./Banner";
 import { every } from "./client";
 import { amount, count, duration, known, percent } from "./format";
@@ -43,7 +43,7 @@ export function Usage({ weeks, filter }: { weeks: Date[]; filter: JobFilter }) {
       <Failure error={error} />
       <ul className="card figures wide" aria-label="Totals">
         <li>
-          Jobs, with each task <strong>{count(all?.jobCount ?? 0)}</strong>
+          Jobs and array tasks <strong>{known(all?.jobCount || (report.complete ? 0 : null), count)}</strong>
         </li>
         <li>
           CPU hours <strong>{known(all?.cpuHours, amount)}</strong>
@@ -78,7 +78,7 @@ export function Usage({ weeks, filter }: { weeks: Date[]; filter: JobFilter }) {
               .map((job) => (
                 <tr key={job.id}>
                   <td className="id">
-                    <Link to={{ job: job.id }}>{job.id}</Link>
+                    <JobLink id={job.id} />
                   </td>
                   <td className="name">
                     <bdi>{job.name}</bdi>
@@ -108,11 +108,9 @@ function hoursChart(report: Report, weeks: Date[]): Bars {
     backgroundColor: COLOURS[at],
     data: days.map((): number | null => null),
   }));
-  for (const {
-    keys: [day, account],
-    cpuHours,
-  } of report.weeks) {
-    const [{ data }, at] = [datasets.at(largest.indexOf(account))!, days.indexOf(day!)];
+  for (const { keys, cpuHours } of report.weeks) {
+    const at = days.indexOf(keys[0]!);
+    const { data } = datasets[largest.includes(keys[1]) ? largest.indexOf(keys[1]) : largest.length]!;
     if (cpuHours !== null && at >= 0) data[at] = (data[at] ?? 0) + cpuHours;
   }
   return {

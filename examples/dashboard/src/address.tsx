@@ -35,6 +35,18 @@ export function show(change: Address) {
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
+/** A narrow column breaks the id after its cluster, and not in the middle of its number. */
+export function JobLink({ id }: { id: string }) {
+  const number = id.indexOf(":") + 1;
+  return (
+    <Link to={{ job: id }} aria-label={id}>
+      {id.slice(0, number)}
+      <wbr />
+      {id.slice(number)}
+    </Link>
+  );
+}
+
 export function Link({ to, ...rest }: { to: Address } & ComponentProps<"a">) {
   return (
     <a

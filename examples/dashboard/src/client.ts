@@ -44,6 +44,8 @@ const socket = createClient({
   retryAttempts: Infinity,
   retryWait: () => new Promise((resolve) => setTimeout(resolve, 1000 + Math.random() * 3000)),
   shouldRetry: () => true,
+  // After some ways of closing, such as 1011 for an internal error, the library stops trying whatever the above says.
+  onNonLazyError: () => setTimeout(() => location.reload(), PONG_MS),
   on: {
     ping: (received) => received || (pongTimer = setTimeout(() => socket.terminate(), PONG_MS)),
     pong: (received) => received && clearTimeout(pongTimer),

@@ -5,17 +5,20 @@ import { Banner } from "./Banner";
 import { filterOf } from "./Filters";
 import { count, explain, percent } from "./format";
 import type { JobOrder, JobOrderField, ListedFragment } from "./generated/operations";
+import { SORTS } from "./JobTable";
 
 const PAGE_SIZE = 20;
+const LARGEST_OFFSET = 1_000_000;
 
-/** The variables of the list that the address asks for. */
-export function useListVariables(newestBy: JobOrderField) {
+/** The variables of the list that the address asks for, less the filter that this page has no control for. */
+export function useListVariables(newestBy: JobOrderField, ignored: "state" | "outcome") {
   const address = useAddress();
   const order: JobOrder = {
-    field: (address.sort as JobOrderField | undefined) ?? newestBy,
+    field: SORTS.find((field) => field === address.sort) ?? newestBy,
     direction: address.direction === "ASC" ? "ASC" : "DESC",
   };
-  return { filter: filterOf(address), order, first: PAGE_SIZE, offset: Math.max(0, parseInt(address.offset!) || 0) };
+  const offset = Math.min(LARGEST_OFFSET, Math.max(0, parseInt(address.offset!) || 0));
+  return { filter: filterOf({ ...address, [ignored]: "" }), order, first: PAGE_SIZE, offset };
 }
 
 /** `list` is left out while it is on its way. */
@@ -27,14 +30,13 @@ export function Pager({ list, offset }: { list?: ListedFragment | null; offset: 
     if (isPastTheEnd) turnTo(Math.floor((total - 1) / PAGE_SIZE) * PAGE_SIZE);
   }, [isPastTheEnd, total]);
 
-  const rows = list?.nodes.length ? `${count(offset + 1)}–${count(offset + list.nodes.length)}` : "None";
+  const shown = list?.nodes.length;
+  const rows = shown ? `${count(offset + 1)}–${count(offset + shown)} of ${count(total)}` : "No jobs";
   const hasNext = offset + PAGE_SIZE < total;
   // A `disabled` button would lose the keyboard's focus.
   return (
     <nav aria-label="Pages">
-      <span className="muted">
-        {list && !isPastTheEnd && `${rows} of ${count(total)}${list.complete ? "" : " known"}`}
-      </span>
+      <span className="muted">{list && !isPastTheEnd && (list.complete ? rows : `${rows} known`)}</span>
       <button aria-disabled={!offset} onClick={() => turnTo(offset - PAGE_SIZE)}>
         Previous
       </button>

@@ -9,76 +9,80 @@ import { SubmissionDocument, type SubmittedFragment } from "./generated/operatio
 import { useStored } from "./stored";
 
 type Reply = { data?: { answer: SubmittedFragment | null }; error?: ErrorLike };
-type Trouble = { message: string; field?: string | null };
 
 // `crypto.randomUUID` is absent on a page that came by plain HTTP from another machine.
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** These refuse a whole request before any of it runs. After another error there may be a job. */
 const REFUSALS = ["UNAUTHENTICATED", "FORBIDDEN", "BAD_INPUT", "LIMIT_EXCEEDED"];
-const isRefusal = (error?: ErrorLike) =>
-  CombinedGraphQLErrors.is(error) && !error.data && REFUSALS.includes(String(error.errors[0]?.extensions?.code));
+
+function madeNoJob({ data, error }: Reply) {
+  // A CONFLICT means that an earlier try with this key has arrived after all.
+  if (data?.answer) return data.answer.status === "NOT_SUBMITTED" && data.answer.problem?.code !== "CONFLICT";
+  return !data && CombinedGraphQLErrors.is(error) && REFUSALS.includes(String(error.errors[0]?.extensions?.code));
+}
+
+/** What became of the try with this key. Null if it made no job, or never arrived. */
+async function earlierTry(key: string): Promise<Reply | null> {
+  const reply = await client.query({
+    query: SubmissionDocument,
+    variables: { key },
+    fetchPolicy: "no-cache",
+    errorPolicy: "all",
+  });
+  const answer = reply.data?.answer;
+  return reply.error || (answer && answer.status !== "NOT_SUBMITTED") ? reply : null;
+}
 
 export function useSubmission(name: string) {
-  // The try whose outcome is not known: its idempotency key, and what it asked for.
-  const [doubt, setDoubt] = useStored<{ key: string; asked: string } | null>(`doubt ${name}`, null);
-  const [trouble, setTrouble] = useState<Trouble | null>(null);
+  // The idempotency key of a try whose outcome is not known. It outlasts a reload.
+  const [openKey, setOpenKey] = useStored<string | null>(`key of ${name}`, null);
+  const [problem, setProblem] = useState<{ message: string; field?: string | null } | null>(null);
   const [isSending, setSending] = useState(false);
 
-  /** Opens the job's page and returns true, if there is a job. `asked` tells one request's content from another's. */
-  async function send(asked: string, mutate: (key: string) => Promise<Reply>) {
+  /** Opens the job's page and returns true, if there is a job. */
+  async function send(mutate: (key: string) => Promise<Reply>) {
     if (isSending) return false;
-    const { key } = doubt ?? { key: newKey() };
-    setDoubt(doubt ?? { key, asked });
-    setTrouble(null);
+    const key = openKey ?? newKey();
+    setOpenKey(key);
+    setProblem(null);
     setSending(true);
-
-    // An edited form must not be judged until the earlier try is: that may have made a job.
-    const isEdited = !!doubt && doubt.asked !== asked;
-    let reply: Reply | undefined;
-    if (isEdited) {
-      const variables = { key };
-      reply = await client.query({ query: SubmissionDocument, variables, fetchPolicy: "no-cache", errorPolicy: "all" });
-    }
-    const isEarlier = !!reply && (!!reply.error || (reply.data?.answer?.status ?? "NOT_SUBMITTED") !== "NOT_SUBMITTED");
-    if (!isEarlier) {
-      setDoubt({ key, asked });
-      reply = await mutate(key);
-    }
+    // Ask first: the gateway would refuse a form with a mistake in it, and not mention the earlier try's job.
+    const earlier = openKey ? await earlierTry(key) : null;
+    const reply = earlier ?? (await mutate(key));
     setSending(false);
 
-    const answer = reply!.data?.answer;
-    // The key's CONFLICT brings the job of an earlier try that arrived late.
+    const answer = reply.data?.answer;
     if (answer?.status === "ACCEPTED" || answer?.job) {
-      const id = answer.job?.id;
+      const job = answer.job?.id ?? "a job";
       const notice =
-        isEarlier || answer.status !== "ACCEPTED"
-          ? `Your earlier try had made ${id ?? "a job"}. Your later changes were not sent, and are still in the form.`
-          : [`Submitted ${id ?? "a job"}.`, ...answer.messages, ...answer.warnings.map(explain)].join(" ");
-      setDoubt(null);
-      go({ job: id }, notice);
+        earlier || answer.status !== "ACCEPTED"
+          ? `Your earlier try had made ${job}. Nothing more was submitted.`
+          : `Submitted ${job}.`;
+      setOpenKey(null);
+      go({ job: answer.job?.id }, [notice, ...answer.messages, ...answer.warnings.map(explain)].join(" "));
       return true;
     }
-    // A refusal of this try says nothing of an earlier one, unless that is known to have made no job.
-    const isRefused = answer
-      ? answer.status === "NOT_SUBMITTED" && answer.problem?.code !== "CONFLICT"
-      : isRefusal(reply!.error);
-    const isEarlierVoid = !doubt || (isEdited && !isEarlier) || answer?.problem?.code === "REJECTED";
-    if (isRefused && isEarlierVoid) setDoubt(null);
-    setTrouble({ message: explain(answer?.problem ?? reply!.error!), field: answer?.problem?.field });
+    if (!earlier && madeNoJob(reply)) setOpenKey(null);
+    setProblem(answer?.problem ?? reply.error!);
     return false;
   }
 
+  function startAfresh() {
+    setOpenKey(null);
+    setProblem(null);
+  }
+
   const banner =
-    doubt && !isSending ? (
+    openKey && !isSending ? (
       <Banner title="There may be a job. It is safe to send it again.">
-        {trouble?.message}{" "}
-        <button type="button" onClick={() => (setDoubt(null), setTrouble(null))}>
+        {problem && explain(problem)}{" "}
+        <button type="button" onClick={startAfresh}>
           I have checked: start afresh
         </button>
       </Banner>
     ) : (
-      trouble && <Banner title="Not submitted.">{trouble.message}</Banner>
+      problem && <Banner title="Not submitted.">{explain(problem)}</Banner>
     );
-  return { send, isSending, banner, faultyField: trouble?.field };
+  return { send, isSending, banner, faultyField: problem?.field };
 }

@@ -20,20 +20,29 @@ export function targetsOf(cluster: SubmitChoicesQuery["cluster"] | undefined): T
   }));
 }
 
-const matching = (targets: Target[], chosen: Chosen, places: readonly Place[]) =>
-  targets.filter((target) => places.every((each) => !chosen[each] || [null, chosen[each]].includes(target[each])));
+/** A place that is left open goes with any target, and a target that names no account goes with any account. */
+const fits = (target: Target, chosen: Chosen, place: Place) =>
+  !chosen[place] || !target[place] || target[place] === chosen[place];
 
 /** The queue narrows the accounts, and both narrow the QOS. */
 export function choicesFor(place: Place, targets: Target[], chosen: Chosen): string[] {
-  const left = matching(targets, chosen, PLACES.slice(0, PLACES.indexOf(place)));
+  const earlier = PLACES.slice(0, PLACES.indexOf(place));
+  const left = targets.filter((target) => earlier.every((each) => fits(target, chosen, each)));
   return [...new Set(left.flatMap((target) => target[place] ?? []))];
 }
 
-/** The most that any target which the job may get allows, so that no job which could run is stopped here. */
-export function mostFor(targets: Target[], chosen: Chosen, read: (limits: FormLimitsFragment) => (number | null)[]) {
-  const usual = targets.filter(({ isDefault }) => isDefault);
-  const left = PLACES.some((each) => chosen[each]) || !usual.length ? matching(targets, chosen, PLACES) : usual;
+/** The targets that a job with these choices may get. */
+export function candidates(targets: Target[], chosen: Chosen): Target[] {
+  const usual = targets.find(({ isDefault }) => isDefault);
+  if (usual && !PLACES.some((place) => chosen[place])) return [usual];
+  const queue = chosen.queue || usual?.queue;
+  return targets.filter(
+    (target) => (!queue || target.queue === queue) && fits(target, chosen, "account") && fits(target, chosen, "qos"),
+  );
+}
+
+/** The most that any of them allows, so that the form stops no job which could run. `read` picks a field's limits. */
+export function mostOf(targets: Target[], read: (limits: FormLimitsFragment) => (number | null)[]): number {
   const tightest = ({ limits }: Target) => Math.min(...(limits ? read(limits) : []).map((most) => most ?? Infinity));
-  const named = left.filter(({ queue }) => queue === chosen.queue);
-  return left.length ? Math.max(...(named.length ? named : left).map(tightest)) : Infinity;
+  return targets.length ? Math.max(...targets.map(tightest)) : Infinity;
 }

@@ -100,6 +100,9 @@ async def test_the_printed_link_opens_an_explorer_whose_every_example_runs(page,
     submitted = (await result(page, "submitJob"))["submitJob"]
     assert submitted["status"] == "ACCEPTED"
     cancel(demo, submitted["job"]["id"])
+    # The late end of one of those would take the pane from the held job below.
+    unfinished = '{ jobs(filter: {tags: ["explorer"]}, maxAgeSeconds: 0) { totalCount } }'
+    await asyncio.to_thread(wait_for, lambda: not demo.ask(unfinished)["jobs"]["totalCount"])
     await run_tab(page, "Follow")
     await result(page, "jobEvents")
     # A held job, because the pane shows only the newest event.
