@@ -139,6 +139,8 @@ class Scheduler(ABC):
     """Variables that would change what the commands do; see `Command.unset`."""
     submit_unset: ClassVar[tuple[str, ...]] = ()
     """Those of `unset` that would spoil the submit command's reply. It runs without them, and so does the job."""
+    has_repeatable_reads: ClassVar[bool] = False
+    """The commands of its reading methods may run twice. Each then saves a round trip, and may be compressed."""
     array_option: ClassVar[str] = "(?!)"
     """A regular expression for an argument of the submit command that sets an array's indices, if any."""
     unindented_directive: ClassVar[str | None] = None

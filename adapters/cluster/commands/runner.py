@@ -129,8 +129,9 @@ class Runners:
         return Runner(self.cluster, self.settings, self.transport, scheduler, run_as, self.observer, asker=user)
 
     def for_reading(self, user: str | None = None, scheduler: type[Scheduler] | None = None) -> Runner:
-        """Like `of`, for commands that change nothing. Each takes one round trip and not two, and may run twice."""
-        return replace(self.of(user, scheduler), is_repeatable=True)
+        """Like `of`, for commands that change nothing. They may run twice, where the adapter allows that."""
+        run = self.of(user, scheduler)
+        return replace(run, is_repeatable=run.scheduler.has_repeatable_reads)
 
     async def home_of(self, user: str) -> str:
         async def read() -> str:

@@ -69,6 +69,7 @@ class GridEngine(Scheduler):
     # Seen on Son of Grid Engine 8.1.9.
     quirks = Quirks(records_first_host_only=True)
     history_scans_all = True
+    has_repeatable_reads = True
     id_examples = "12 or 12.7"
     expand_path = staticmethod(paths.expand_path)
     default_output_name = staticmethod(paths.default_output_name)

@@ -36,6 +36,7 @@ class Htcondor(api.Scheduler):
     history_scans_all = True
     quirks = api.Quirks(task_ids_hold_positions=True, requeued_job_runs_on=True)
     alternatives = actions.ALTERNATIVES
+    has_repeatable_reads = True
     id_examples = "12.0 or 12"
     parse_id = staticmethod(ids.job_ref)
     compute_nodes = staticmethod(inventory.compute_nodes)

@@ -69,6 +69,7 @@ class Lsf(Scheduler):
     # Some of its outputs give whole minutes, and others seconds.
     quirks = Quirks(time_resolution_seconds=60)
     history_scans_all = True
+    has_repeatable_reads = True
     id_examples = "12 or 12[7]"
     parse_id = staticmethod(ids.job_ref)
     job_request = staticmethod(job_request)

@@ -25,6 +25,7 @@ class PbsFamily(Scheduler):
         *("qstat", "qsub", "qdel", "qhold", "qrls", "qrerun", "qsig", "qalter", "qmove", "pbsnodes"),
     )
     environment = {"TZ": "UTC", "LC_ALL": "C"}
+    has_repeatable_reads = True
     id_examples = "12, 12.server, 12[] or 12[7].server"
     limit_refusal = "resource limits|Unauthorized Request|Access to queue is denied|Queue is not enabled|Maximum number"
     has_own_accounting = False

@@ -79,6 +79,7 @@ class Slurm(Scheduler):
         # For some seconds (22.05 and 24.11).
         records_parts_as_one_job_at_first=True,
     )
+    has_repeatable_reads = True
     id_examples = "12, 12_7 or 12+1"
     parse_id = staticmethod(ids.parse_id)
     names = staticmethod(ids.names)
