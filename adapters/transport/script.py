@@ -29,13 +29,16 @@ INLINE_STDIN_BYTES = 8192
 """Longer input is spooled to a file, because bash reads its script from a pipe a byte at a time."""
 HELD_OUTPUT_BYTES = 16 << 20
 """The most that a command which outlives its caller may print, since the cluster holds it in memory."""
-GZIP_COMMANDS = ("split -a 6 -b 262144 --filter='exec gzip'", "gzip")
+GZIP_PIECE_BYTES = 256 << 10
+GZIP_COMMANDS = (f"split -a 6 -b {GZIP_PIECE_BYTES} --filter='exec gzip'", "gzip")
 """The first that works compresses replies. gzip 1.12 writes nothing until it has 256 KiB of output, which is most of a
 long listing, so GNU's split starts one for each piece."""
 GZIP_FOLLOWS = "gzip"
 """The word in place of `begin`, if stdout will be compressed."""
 GZIP_FAILED = "gzip-failed"
 """Stands beside the exit code in the last mark."""
+SPOOL_FAILED = "spool-failed"
+"""The word in place of `begin`, if a long stdin could not be stored."""
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _EXPORTED = re.compile(rb"^(?:export|declare -x) ([A-Za-z_][A-Za-z0-9_]*)", re.MULTILINE)
@@ -91,13 +94,14 @@ hpcql_spool() {
   hpcql_mark spool
   hpcql_file=$(hpcql_tool mktemp "${TMPDIR:-/tmp}/hpcql.XXXXXXXX" || hpcql_tool mktemp "$HOME/.hpcql.XXXXXXXX") &&
     exec 4>"$hpcql_file" 5<"$hpcql_file" && hpcql_tool rm -f "$hpcql_file" &&
-    hpcql_tool head -c "$1" >&4 || { hpcql_mark 1; hpcql_tool cat >/dev/null; exit; }
+    hpcql_tool head -c "$1" >&4 || { hpcql_mark "$2"; hpcql_tool cat >/dev/null; exit; }
   exec 4>&-
 }
 """
 
 # A shell looks for gzip when it first needs it, and does without if there is none. split runs its filter with $SHELL,
-# and gzip takes options from $GZIP.
+# and gzip takes options from $GZIP. A pipeline's exit code is its last command's, so the first one's goes round gzip
+# on descriptor 6.
 _COMPRESSION = r"""
 unset hpcql_gzip_command
 hpcql_gzip() (unset GZIP; export SHELL=/bin/sh; eval "hpcql_tool $1") 3>&- 4>&- 5<&- 6>&- 7<&-
@@ -225,7 +229,7 @@ def check(command: Command) -> None:
 def define(marker: str, command: Command, exported: Iterable[str], seconds: float, *, compress: bool) -> bytes:
     """A script that defines the command, marks `begin`, and runs the command once it has the deadline.
 
-    For a long stdin it first marks `spool` and stores that many bytes. If it cannot, it marks 1 and runs nothing.
+    For a long stdin it first marks `spool` and stores that many bytes. If it cannot, it says so and runs nothing.
     """
     prefixes = tuple(name[:-1] for name in command.unset if name.endswith("*"))
     names = [name for name in exported if name in command.unset or name.startswith(prefixes)]
@@ -242,7 +246,7 @@ def define(marker: str, command: Command, exported: Iterable[str], seconds: floa
         how = f"hpcql_outliving {max_output_bytes(command) + 1}"
     else:
         how = "hpcql_compressed" if compress else "hpcql_watched"
-    spool = f"hpcql_spool {len(command.stdin)}; " if is_spooled(command) else ""
+    spool = f"hpcql_spool {len(command.stdin)} {SPOOL_FAILED}; " if is_spooled(command) else ""
     variables = f"hpcql_marker={marker} hpcql_seconds={deadline(seconds) if starts_at_once(command) else ''}"
     return _encode(f"{{ {variables}; hpcql_command() {{ {body}; }}; {spool}{how}; }}\n")
 

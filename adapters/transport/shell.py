@@ -46,6 +46,7 @@ class Shell:
         self._channel: Channel | None = None
         self._is_closed = False
         self._begin_word = ""
+        """The word of the mark with which the shell acknowledged the latest command."""
         self._exported: frozenset[str] = frozenset()
         self._stray_output = b""
         self._new_marker()
@@ -79,7 +80,7 @@ class Shell:
             await self._call(partial(self._upload, command.stdin))
 
     async def run(self, command: Command, seconds: float, stream: Stream | None) -> Reply:
-        """Runs the prepared command, and returns its reply."""
+        """Starts the prepared command, unless it is running already, and returns its reply."""
         self.has_run = True
         return await self._call(partial(self._run, command, seconds, stream))
 
@@ -150,7 +151,7 @@ class Shell:
     def _upload(self, stdin: bytes) -> None:
         self._live_channel.send(stdin)
         self._begin_word = self._next_mark()
-        if self._begin_word == "1":
+        if self._begin_word == script.SPOOL_FAILED:
             message = f"A command's input could not be stored for {self._who}. Make room in $TMPDIR or /tmp there."
             raise not_run(ProblemCode.COMMAND_FAILED, message, self.stray_output)
 
@@ -161,6 +162,8 @@ class Shell:
 
         def take(sink: Stream, piece: bytes) -> None:
             nonlocal size
+            if self._is_closed:  # One piece of gzip's can inflate to thousands of these.
+                raise ChannelLostError
             size += len(piece)
             if size > limit:
                 message = f"A command on {self.connection.host} printed over {limit} bytes. Ask for less."

@@ -24,8 +24,9 @@ NEW_SHELLS_TRIED = 3
 class _Attempt:
     deadline: float
     has_started: bool = False
+    """The shell has acknowledged the command, which is never sent again from then on."""
     may_have_run: bool = False
-    """Before `has_started`, this holds only of a command that is safe to repeat."""
+    """It has started, or it is repeatable and has been sent."""
     new_shells_lost: int = 0
 
     @property

@@ -119,16 +119,19 @@ class _Host:
             known_hosts=self._known_hosts(),
             identity_files=tuple(map(self._path, self._options["identityfile"])),
             certificate_files=tuple(map(self._path, self._options.get("certificatefile", ()))),
-            identities_only=(self._get("identitiesonly") or "").lower() == "yes",
+            identities_only=self._is_on("identitiesonly"),
             agent_socket=self._agent_socket(),
             proxy_command=command and self._with_tokens(command),
             control_path=self._get("controlpath"),
-            compression=(self._get("compression") or "").lower() == "yes",
+            compression=self._is_on("compression"),
         )
 
     def _get(self, keyword: str) -> str | None:
         value = self._options.get(keyword, ["none"])[0]
         return None if value.lower() == "none" else value
+
+    def _is_on(self, keyword: str) -> bool:
+        return (self._get(keyword) or "").lower() == "yes"
 
     def _known_hosts(self) -> tuple[Path, ...]:
         if self._settings.known_hosts:

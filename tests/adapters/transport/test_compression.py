@@ -12,6 +12,7 @@ from adapters.model.command import Command, Reply
 from adapters.model.problem import ProblemCode
 from adapters.transport import compression, script
 from adapters.transport.compression import Inflater, Link
+from adapters.transport.settings import ActAs
 from tests.adapters.transport.scenes import Sleeper, failure, sh, skip_ahead, until, whoami
 
 LONG_BYTES = 3_000_000
@@ -142,3 +143,52 @@ async def test_a_reply_that_gzip_spoils_is_an_error_and_never_a_shorter_reply(op
     error = await failure(opened({**base, "compression": "always"}), read("seq 1000"))
     assert (error.problem.code, error.may_have_run) == (ProblemCode.COMMAND_FAILED, True)
     assert "ssh.compression" in error.problem.message
+
+
+async def test_dash_compresses_too_and_keeps_the_deadline_by_itself(opened, base, relay, monkeypatch):
+    monkeypatch.setattr(script, "_START", script._START.replace("command -v bash", "false"))
+    transport, sleeper = opened({**base, "port": relay.port, "compression": "always"}), Sleeper()
+    assert await share_on_the_wire(transport, relay) < 0.1
+    assert await transport.run(read("printf out; printf err >&2; exit 3")) == Reply(3, b"out", b"err")
+    # From its first output on, the cluster hears nothing more: not even that the gateway has given up.
+    command = read(f'{LONG}; sleep "$1"; :', sleeper.seconds, timeout_seconds=1)
+    error = await failure(transport, command, stream=lambda piece: relay.stall())
+    assert error.problem.code is ProblemCode.TIMEOUT
+    await until(sleeper.has_ended)
+
+
+async def test_replies_are_compressed_under_sudo_from_a_tcsh_login(opened, ssh, relay, sshd, portal):
+    relay.target_port = sshd().port
+    transport = opened({**ssh, "port": relay.port, "user": portal, "compression": "always"}, act_as=ActAs.SUDO)
+    for user in (None, "bob"):
+        reply = await transport.run(read(f"id -un >&2; {LONG}; exit 3"), user=user)
+        assert reply == Reply(3, bytes(LONG_BYTES), f"{user or portal}\n".encode())
+    assert relay.bytes_down < LONG_BYTES / 10
+
+
+async def test_a_reply_that_is_cut_between_two_gzip_files_is_an_error(opened, ssh, relay):
+    transport, sleeper, pieces = opened({**ssh, "port": relay.port, "compression": "always"}), Sleeper(), []
+    command = read(f'{LONG}; sleep "$1"; :', sleeper.seconds)
+    reading = asyncio.create_task(failure(transport, command, stream=pieces.append))
+    await until(lambda: sum(map(len, pieces)) == LONG_BYTES - LONG_BYTES % script.GZIP_PIECE_BYTES)
+    relay.cut()
+    assert (await reading).problem.code is ProblemCode.CLUSTER_UNREACHABLE
+    await until(sleeper.has_ended)
+
+
+async def test_inflating_is_off_the_event_loop_and_stops_when_the_caller_leaves(opened, base, monkeypatch):
+    # A single gzip sends this whole reply in one small piece.
+    monkeypatch.setattr(script, "GZIP_COMMANDS", ("gzip",))
+    threads, has_left = [], threading.Event()
+
+    def stream(piece):
+        threads.append(threading.current_thread())
+        has_left.wait(60)
+
+    reading = asyncio.create_task(opened({**base, "compression": "always"}).run(read(LONG), stream=stream))
+    await until(lambda: threads)
+    reading.cancel()
+    await asyncio.wait([reading])
+    has_left.set()
+    await until(lambda: not threads[0].is_alive())
+    assert len(threads) == 1

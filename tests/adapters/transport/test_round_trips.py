@@ -1,6 +1,7 @@
 """A command that is safe to repeat starts as it arrives. Any other starts only once its arrival is known."""
 
 import asyncio
+import subprocess
 
 import pytest
 
@@ -86,3 +87,19 @@ async def test_the_far_side_keeps_the_deadline_of_a_read(opened, base, relay):
     error = await failure(transport, command, stream=lambda piece: relay.stall())
     assert error.problem.code is ProblemCode.TIMEOUT
     await until(sleeper.has_ended)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_write_whose_input_ends_at_any_byte_before_its_deadline_has_not_run(tmp_path, shell):
+    command = sh(NOTE_RUN, tmp_path, stdin=b"script", outlives_caller=True)
+    whole = script.define("marker", command, (), 30, compress=False)
+    deadline = f"{script.deadline(30)}\n".encode()
+
+    def runs(definition, line):
+        (tmp_path / "definition").write_bytes(script.define_functions("marker") + definition)
+        subprocess.run([shell, tmp_path / "definition"], input=line, capture_output=True, check=False)
+        return (tmp_path / "runs").exists()
+
+    assert not any(runs(whole[:size], b"") for size in range(len(whole)))
+    assert not any(runs(whole, deadline[:size]) for size in range(len(deadline)))
+    assert runs(whole, deadline)
