@@ -111,6 +111,7 @@ def _submits(testbed, post_far, post_near, script):
 
 @contextmanager
 def _jobs_removed(testbed):
+    """Must end after the gateways do, since a submission goes on when its client is interrupted."""
     try:
         yield
     finally:
@@ -123,6 +124,7 @@ def measure(testbed, numbers):
     yield _measure_relay()
     listed = reads.listed_jobs(testbed, numbers)
     with (
+        _jobs_removed(testbed),
         _behind_relay(testbed) as far,
         client.started(far, SUBMITTER, min_refresh_seconds=0) as gateway,
         client.started(testbed, SUBMITTER, min_refresh_seconds=0) as nearby,
@@ -152,6 +154,5 @@ def measure(testbed, numbers):
         one = reads.race(gateway, ways(number, ONE_JOB, id=job_id) | near_way, SHORT_ROUNDS, [listed[number]], READERS)
         yield _round_trips("Slow link: one job, fresh", one, 1, f"; {one[FRESH] / one[BARE]:.2f} times bare `squeue`")
 
-        with _jobs_removed(testbed):
-            for title, script in (("one submit", "true\n"), ("one submit of a 10 kB script", "true\n" * 2000)):
-                yield _round_trips(f"Slow link: {title}", _submits(testbed, post, post_near, script), 3)
+        for title, script in (("one submit", "true\n"), ("one submit of a 10 kB script", "true\n" * 2000)):
+            yield _round_trips(f"Slow link: {title}", _submits(testbed, post, post_near, script), 3)

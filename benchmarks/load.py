@@ -17,6 +17,7 @@ TURN_SECONDS = 6
 ROUNDS = 5
 ONE_JOB_ROUNDS = 3
 
+_FRESH_COUNT = "{ jobs(maxAgeSeconds: 0) { totalCount } }"
 _ORDERS = {"SUBMITTED_AT": "submittedAt", "NAME": "name", "CPUS": "cpus"}
 
 
@@ -101,7 +102,8 @@ def _pages(gateway, listed):
             _check_pages(server, name, listed)
         turns, listings = {name: [] for name in servers}, []
         for _ in range(ROUNDS):
-            gateway.ask(PAGE)
+            # A turn that began with an older snapshot could hold two refreshes.
+            gateway.ask(_FRESH_COUNT)
             before = client.squeue_count(gateway)
             for name, server in servers.items():
                 turns[name].append(_under_load(server, bodies))
@@ -115,7 +117,7 @@ def _pages(gateway, listed):
         f"{gain:.1f} times stock's {theirs.median:.0f} a second, and {_rates(ours) / cached:.1f} times its "
         f"{cached.median:.0f} with caches. {_described(ours)}, {sum(listings)} runs of `squeue` in {ROUNDS} turns",
         "10 times stock, no errors, one listing a turn",
-        gain.median >= 10 and not _errors(ours) and max(listings) <= 1,
+        gain.median >= 10 and not _errors(ours) and set(listings) == {1},
     )
 
 

@@ -1,5 +1,6 @@
 """One client: all jobs and one job, fresh and from the snapshot."""
 
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from operator import itemgetter
@@ -29,10 +30,10 @@ _READERS = {
 }
 
 
-def race(gateway, ways, rounds, expected, readers=_READERS):
+def race(gateway, ways, rounds, expected, readers=_READERS, before_round=None):
     """Each way's seconds. `readers` turns each way's answer into jobs, which must be the `expected` ones."""
     commands = client.squeue_count(gateway)
-    seconds, answers = in_turns(ways, rounds)
+    seconds, answers = in_turns(ways, rounds, before_round=before_round)
     fresh_reads = (rounds + 1) * (FRESH in ways)
     check(client.squeue_count(gateway) - commands == fresh_reads, "each fresh read, and no other, runs squeue once")
     expected = sorted(expected, key=itemgetter("id"))
@@ -57,18 +58,18 @@ def _beside_the_floor(work, seconds, most):
     return Figure(work, f"{measured}, {tuned}", f"at most {most} times the floor", ratio.median <= most)
 
 
-def _changing(testbed, numbers, ways):
-    """Each way's seconds, where Slurm has changed some jobs before each round. No way shows what it changes."""
-    rounds = count()
+@contextmanager
+def _changing(testbed, numbers):
+    """Gives a function that changes these jobs, in a column that the gateway reads and that no way's answer shows."""
+    changes = count()
 
-    def comment(some, text):
-        testbed.run("scontrol", "update", f"JobId={','.join(map(str, some))}", f"AdminComment={text}", user="root")
+    def comment(text):
+        testbed.run("scontrol", "update", f"JobId={','.join(map(str, numbers))}", f"AdminComment={text}", user="root")
 
-    some = numbers[::CHANGED_ONE_IN]
     try:
-        return in_turns({"change": lambda: comment(some, f"round{next(rounds)}"), **ways}, LISTING_ROUNDS)[0]
+        yield lambda: comment(f"change{next(changes)}")
     finally:
-        comment(some, "")
+        comment("")
 
 
 def measure(testbed, numbers):
@@ -92,7 +93,8 @@ def measure(testbed, numbers):
         post(LISTING)
         cached_ways = {STOCK: lambda: in_memory(len(numbers)), SNAPSHOT: lambda: post(LISTING, age=ANY_AGE)}
         every = race(gateway, quick_ways(None, LISTING) | cached_ways, LISTING_ROUNDS, listed.values())
-        changing = _changing(testbed, numbers, quick_ways(None, LISTING))
+        with _changing(testbed, numbers[::CHANGED_ONE_IN]) as change:
+            changing = race(gateway, quick_ways(None, LISTING), LISTING_ROUNDS, listed.values(), before_round=change)
         one_ways = quick_ways(number, ONE_JOB, id=f"{CLUSTER}:{number}") | {REST: lambda: get(f"job/{number}")}
         one = race(gateway, one_ways, ONE_JOB_ROUNDS, [listed[number]])
         one |= race(gateway, {NEW_SSH: partial(log_in, rivals.squeue(number))}, SLOW_ROUNDS, [listed[number]])

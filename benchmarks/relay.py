@@ -69,7 +69,8 @@ def _serve(listener, port):
 def leading_to(port):
     """Gives the relay's own port."""
     argv = [sys.executable, "-I", __file__, str(port)]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as relay:
+    # Ctrl-C must not reach it: a gateway that is stopping still needs the link, to finish its submissions.
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as relay:
         yield int(relay.stdout.readline())
 
 

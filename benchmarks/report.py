@@ -50,10 +50,12 @@ def check(condition, what):
         raise SystemExit(f"The benchmark stopped, since this does not hold: {what}.")
 
 
-def in_turns(ways, rounds, clock=time.perf_counter):
+def in_turns(ways, rounds, clock=time.perf_counter, before_round=None):
     """Each way's seconds as a Spread, and its last answer. They take turns, after a round that only warms them up."""
     times, answers = {name: [] for name in ways}, {}
     for _ in range(rounds + 1):
+        if before_round:
+            before_round()
         for name, way in ways.items():
             began = clock()
             answer = way()
