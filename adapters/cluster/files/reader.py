@@ -108,7 +108,7 @@ class Files:
                 checked = cluster
             elif cluster.admission.is_restricted:
                 await cluster.admission.require(viewer)
-            return replace(cluster.runners.of(grant.user), is_bulk=True)
+            return replace(cluster.runners.for_reading(grant.user), is_bulk=True)
 
         return await Download.open(runner, paths.from_bytes(grant.work_dir), paths.from_bytes(grant.path))
 

@@ -333,6 +333,7 @@ async def test_a_download_fetches_only_one_piece_ahead_of_its_reader(stage, work
     ask, asked, is_answered = commands.ask, [], asyncio.Event()
 
     async def noting(run, questions):
+        assert run.is_repeatable
         asked.extend((run.is_bulk, each.offset) for each in questions)
         answers = await ask(run, questions)
         if len(asked) > 1:
