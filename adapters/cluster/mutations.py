@@ -11,7 +11,7 @@ from msgspec import structs
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.tasks import BackgroundTasks
 from adapters.cluster.concurrency.threads import Threads
-from adapters.cluster.internal_errors import internal
+from adapters.cluster.internal_errors import as_problem
 from adapters.cluster.jobs.records import SubmitStatus
 from adapters.cluster.routing import Clusters
 from adapters.cluster.writes import actions, audit, graphs, validation
@@ -64,7 +64,7 @@ class Mutator:
         self.viewer.require(Scope.WRITE)
         cluster = self._clusters.named(given.cluster, "input.cluster")
         cluster.access.acting_user(self.viewer)
-        validation.check_line(key, "input.idempotencyKey", validation.MAX_KEY_CHARACTERS)
+        validation.check_key(key, "input.idempotencyKey")
         if given.fault:
             raise ProblemError(given.fault)
         validation.check_tags(given.tags)
@@ -98,14 +98,14 @@ class Mutator:
                 raise ProblemError(refusal)
             earlier = await self._earlier_parents(inputs, keys)
         except Exception as error:
-            problem = self._problem(error)
+            problem = as_problem(error, self.request_id)
             return [SubmitResult(SubmitStatus.NOT_SUBMITTED, key, problem=problem) for key in keys]
 
         async def submit_one(given: SubmitInput, key: str) -> SubmitResult:
             try:
                 request = await _THREADS.run(self.viewer, lambda: self._checked(given, key))
             except Exception as error:
-                return SubmitResult(SubmitStatus.NOT_SUBMITTED, key, problem=self._problem(error))
+                return SubmitResult(SubmitStatus.NOT_SUBMITTED, key, problem=as_problem(error, self.request_id))
             wanted = [each.key for each in request.spec.key_dependencies]
             if ahead := {by_key[each] for each in wanted if each in by_key}:
                 await asyncio.wait(ahead)
@@ -141,7 +141,7 @@ class Mutator:
             is_past = result.replayed and (result.job is None or result.job.state in _PAST_WAITING)
             return result if is_past else replace(result, limit_check=check)
         except Exception as error:
-            return SubmitResult(SubmitStatus.UNCONFIRMED, order.key, problem=self._problem(error))
+            return SubmitResult(SubmitStatus.UNCONFIRMED, order.key, problem=as_problem(error, self.request_id))
 
     async def resubmit(
         self, job_id: str, key: str | None, changes: JobChanges, only_failed_tasks: bool, refusal: Problem | None
@@ -152,7 +152,7 @@ class Mutator:
                     raise ProblemError(refusal)
                 self.viewer.require(Scope.WRITE)
                 validation.check_line(job_id, "id")
-                validation.check_line(key, "idempotencyKey", validation.MAX_KEY_CHARACTERS)
+                validation.check_key(key, "idempotencyKey")
                 if changes != JobChanges():
                     validation.check_changes(changes)
                 cluster, native_id = self._clusters.split(job_id, "id")
@@ -196,14 +196,11 @@ class Mutator:
         try:
             await actions.act(cluster, self.viewer, action, results)
         except Exception as error:
-            problem = self._problem(error)
+            problem = as_problem(error, self.request_id)
             for result in results:
                 result.job, result.problem = None, result.problem or problem
         for result in results:
             result.problem = result.problem and result.problem.on(cluster.id)
-
-    def _problem(self, error: Exception) -> Problem:
-        return error.problem if isinstance(error, ProblemError) else internal(error, self.request_id)
 
 
 def _key(given: str | None) -> str:

@@ -26,7 +26,7 @@ class OutputReader:
         """By acting user and asker, so that a file that hangs holds up only the viewer who asked for it."""
 
     def path(self, viewer: Viewer, job: Job, stream: OutputStream) -> str | None:
-        pattern = job.stdout_pattern if stream is OutputStream.STDOUT else job.stderr_pattern
+        pattern = job.output_pattern(stream)
         session = self._sessions.known(viewer) if pattern else None
         return session.scheduler.expand_path(pattern, job) if pattern and session else None
 

@@ -1,7 +1,7 @@
 """The tables `[clusters.NAME]` and `[custom_fields.NAME]` of the settings file."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -35,8 +35,11 @@ def _ssh_table(value: object) -> object:
     return {"host": value} if isinstance(value, str | list) else value
 
 
+CustomType = Literal["String", "Int", "Float", "Boolean", "DateTime", "Bytes", "Seconds"]
+
+
 def _type_name(value: object) -> object:
-    names = {name.lower(): name for name in ("String", "Int", "Float", "Boolean", "DateTime", "Bytes", "Seconds")}
+    names = {name.lower(): name for name in get_args(CustomType)}
     return names.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
@@ -168,9 +171,7 @@ ClusterSettings: type[CommonClusterSettings] = create_model(
 
 
 class CustomFieldSettings(Table):
-    type: Annotated[
-        Literal["String", "Int", "Float", "Boolean", "DateTime", "Bytes", "Seconds"], BeforeValidator(_type_name)
-    ] = "String"
+    type: Annotated[CustomType, BeforeValidator(_type_name)] = "String"
     """Bytes and Seconds are read with their units, and served as BigInt."""
     description: str | None = None
     """Shown in the schema."""

@@ -231,6 +231,9 @@ class Job(Struct, kw_only=True, omit_defaults=True, gc=False):
         has_never_run = self.state in WAITING or self.node_names == ()
         return runs if runs or (has_never_run and (self.restart_count or 0) <= len(self.earlier_runs)) else None
 
+    def output_pattern(self, stream: OutputStream) -> str | None:
+        return self.stdout_pattern if stream is OutputStream.STDOUT else self.stderr_pattern
+
     @property
     def is_parent(self) -> bool:
         return self.array_id == self.native_id

@@ -34,7 +34,7 @@ def plain_labels(texts: dict[str, str]) -> dict[str, Label]:
 
 def time_labels(parse: Parse, texts: dict[str, str]) -> dict[str, Label]:
     """`parse` gives seconds since the epoch."""
-    return {key: Label(text, parse, _write_time) for key, text in texts.items()}
+    return {key: Label(text, parse, write_time) for key, text in texts.items()}
 
 
 def size_labels(parse: Parse, texts: dict[str, str]) -> dict[str, Label]:
@@ -47,7 +47,7 @@ def duration_labels(parse: Parse, texts: dict[str, str]) -> dict[str, Label]:
     return {key: Label(text, parse, write_duration) for key, text in texts.items()}
 
 
-def _write_time(seconds: float) -> str:
+def write_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 

@@ -14,11 +14,11 @@ class Table(BaseModel):
     )
 
 
-def _from_settings_folder(path: Path, info: ValidationInfo) -> Path:
+def from_settings_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     return folder / path.expanduser()
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-SettingsPath = Annotated[Path, AfterValidator(_from_settings_folder)]
+SettingsPath = Annotated[Path, AfterValidator(from_settings_folder)]
 """A path on the gateway's machine. A relative one starts at the validation context's `folder`."""

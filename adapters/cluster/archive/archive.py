@@ -64,6 +64,7 @@ class Archive:
         self.settings = settings or ArchiveSettings()
         url = self.settings.url or TEMPORARY
         self.dialect: Dialect = "duckdb" if url.startswith(DUCKDB) else "postgresql"
+        self._is_temporary = url == TEMPORARY
         self._clock = clock or Clock()
         self._database = Database(partial(_engine, url, or_temporary), tables.prepare)
         self._holder = secrets.token_hex(16)
@@ -88,7 +89,7 @@ class Archive:
     @property
     def is_surely_empty(self) -> bool:
         """It is temporary and has not been opened, so a look-up need not open it."""
-        return self.settings.url in (None, TEMPORARY) and self.is_up is None
+        return self._is_temporary and self.is_up is None
 
     @property
     def kept_since(self) -> float:
@@ -98,7 +99,7 @@ class Archive:
     async def keep_up(self) -> None:
         """Opens a lasting archive at once, so that the log says if it cannot be used, and prunes until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            if self.settings.url not in (None, TEMPORARY):
+            if not self._is_temporary:
                 tasks.create_task(self._database.keep_trying_to_move())
             await self._keep_pruning()
 
@@ -138,10 +139,6 @@ class Archive:
                 values = await self._database.read(partial(deriving.work_out, first), asker, request)
                 await self._database.write(partial(deriving.store, values), asker)
         return result[0]
-
-    async def revision(self, cluster: str) -> int:
-        """It changes whenever the cluster's rows do, whichever replica changed them."""
-        return await self._database.at_once(lambda transaction: writing.revision(transaction, cluster))
 
     async def jobs(self, cluster: str, reader: str, numbers: Collection[str]) -> list[Entry]:
         """Every row with one of these job numbers, in the order of writing."""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from adapters.cluster.archive.engine import Connection, Engine, Row, Values
 from adapters.cluster.concurrency.tasks import BackgroundTasks
@@ -87,8 +87,8 @@ class Database:
         self._watchers = ThreadPoolExecutor(READS_AT_ONCE + 3, "archive-watch")
         self._tasks = BackgroundTasks()
         self._check: asyncio.Future[None] | None = None
-        self._failing: set[bool] | None = None
-        """Has True while writes fail, and False while reads do. On a full disk, only writes fail."""
+        self._failing: set[Literal["reads", "writes"]] | None = None
+        """On a full disk, only writes fail. A write that succeeds shows that reads would too."""
 
     @property
     def is_up(self) -> bool | None:
@@ -129,6 +129,7 @@ class Database:
     async def _run(
         self, work: Callable[[Transaction], T], turn: AbstractAsyncContextManager[None], *, writes: bool | None
     ) -> T:
+        """`writes` is None for work outside any transaction."""
         call = _Call()
         async with AsyncExitStack() as held:
             await held.enter_async_context(turn)
@@ -152,7 +153,8 @@ class Database:
     def _note(self, error: ProblemError | None, *, writes: bool) -> None:
         """Logs the beginning and the end of an outage."""
         before = self._failing or set()
-        self._failing = before | {writes} if error else before - {writes, False}
+        kind: Literal["reads", "writes"] = "writes" if writes else "reads"
+        self._failing = before | {kind} if error else before - {kind, "reads"}
         if error and not before:
             log.warning("%s", error.problem.message)
         elif before and not self._failing:

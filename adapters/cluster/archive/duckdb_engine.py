@@ -99,7 +99,6 @@ def _select(values: Values) -> tuple[str, list[str]]:
 
 
 class DuckDbEngine:
-    dialect: Dialect = "duckdb"
     errors: tuple[type[Exception], ...] = (duckdb.Error, OSError)
 
     def __init__(self, path: Path | None, *, or_temporary: bool) -> None:

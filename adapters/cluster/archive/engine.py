@@ -52,7 +52,6 @@ class Connection(Protocol):
 
 
 class Engine(Protocol):
-    dialect: Dialect
     errors: tuple[type[Exception], ...]
     moves: int
     """How often it has left a temporary archive for the lasting one. It never changes while a connection is open."""

@@ -20,9 +20,13 @@ SILENT_SECONDS = 2.0
 KEPT_CONNECTIONS = 4
 _WRITE_LOCK = int.from_bytes(b"hpcq")
 _DEFAULTS = {
-    **{"application_name": "hpcql", "connect_timeout": ANSWER_SECONDS},
+    "application_name": "hpcql",
+    "connect_timeout": ANSWER_SECONDS,
     # After a failover the old server's connections hear nothing more, though new ones are answered.
-    **{"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 25_000},
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
 }
 _SESSION = (
     "SET client_encoding = 'UTF8';"
@@ -104,7 +108,6 @@ def _cut(link: psycopg.Connection[Row]) -> None:
 
 
 class PostgresqlEngine:
-    dialect: Dialect = "postgresql"
     errors: tuple[type[Exception], ...] = (psycopg.Error,)
     moves = 0
     may_move = False

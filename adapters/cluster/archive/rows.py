@@ -42,7 +42,7 @@ _decode = msgspec.json.Decoder(Job).decode
 
 def _kind(job: Job) -> int:
     if job.array_id is None:
-        return 0
+        return 0  # Kind.JOB. Nearly all rows are, and an enum's member is slow to look up.
     if job.is_parent:
         return Kind.PARENT.value
     return Kind.RANGE.value if job.is_range else Kind.TASK.value

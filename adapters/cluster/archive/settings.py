@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from adapters.model.settings import Table
+from adapters.model.settings import Table, from_settings_folder
 
 DUCKDB = "duckdb:///"
 TEMPORARY = f"{DUCKDB}:memory:"
@@ -37,8 +37,7 @@ class ArchiveSettings(Table):
             raise ValueError(
                 'give "duckdb:///relative/path", "duckdb:////absolute/path" or "postgresql://USER@HOST/DATABASE"'
             )
-        folder: Path = (info.context or {}).get("folder", Path.cwd())
-        return f"{DUCKDB}{folder / Path(url.removeprefix(DUCKDB)).expanduser()}"
+        return f"{DUCKDB}{from_settings_folder(Path(url.removeprefix(DUCKDB)), info)}"
 
 
 def _is_unambiguous(url: str) -> bool:

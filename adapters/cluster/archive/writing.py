@@ -72,15 +72,12 @@ def _batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
 
 
 def revise(transaction: Transaction, cluster: str) -> None:
-    """A revision is random, and not a count, so that an archive restored from a backup repeats none."""
+    """Gives the cluster a new revision, which outdates every replica's cached rows.
+
+    It is random, and not a count, so that an archive restored from a backup repeats none.
+    """
     transaction.rows("DELETE FROM revisions WHERE cluster = $1", [cluster])
     transaction.rows("INSERT INTO revisions VALUES ($1, $2)", [cluster, secrets.randbits(62)])
-
-
-def revision(transaction: Transaction, cluster: str) -> int:
-    """It changes whenever the cluster's rows do, whichever replica changed them."""
-    found = transaction.rows("SELECT revision FROM revisions WHERE cluster = $1", [cluster])
-    return found[0][0] if found else 0
 
 
 def without_private(job: Job) -> Job:

@@ -73,7 +73,7 @@ def has_run(job: Job) -> bool:
 
 def check_path_may_come(job: Job, stream: OutputStream) -> None:
     """For a job with no output path: raises if the job has run and ended, since its path will then never be known."""
-    pattern = job.stdout_pattern if stream is OutputStream.STDOUT else job.stderr_pattern
+    pattern = job.output_pattern(stream)
     tasks_have_paths = bool((job.tasks or job.task_summary) and pattern)
     if job.outcome and has_run(job) and not tasks_have_paths:
         raise unsupported("The scheduler has not kept this job's output path, so its output cannot be read.")

@@ -152,8 +152,13 @@ async def prune(run: Runner) -> None:
     await run.send(_script(run, _PRUNE, ""), b"", {}, name="receipt")
 
 
+def folder_of(run: Runner) -> str:
+    """Where the receipts are. A relative path begins at the user's home."""
+    return run.settings.receipts_dir.removeprefix("~/")
+
+
 def _script(run: Runner, text: str, marker: str, shell: str = "/bin/sh") -> tuple[str, ...]:
-    return shell, "-c", text, "hpcql", run.settings.receipts_dir.removeprefix("~/"), marker
+    return shell, "-c", text, "hpcql", folder_of(run), marker
 
 
 def _parse(reply: Reply) -> Receipt:

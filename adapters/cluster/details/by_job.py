@@ -1,6 +1,5 @@
 """Caches one kind of answer about jobs, and asks for many jobs in one read."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -8,14 +7,13 @@ from typing import Generic, TypeVar
 from adapters.cluster.concurrency.batchers import CommandBatcher
 from adapters.cluster.concurrency.clock import Timed, timed
 from adapters.cluster.concurrency.lanes import Lane
+from adapters.cluster.concurrency.pauses import wait_while_growing
 from adapters.cluster.reads.fetcher import JobFetcher
 from adapters.model.job import Job
 from adapters.model.problem import Problem, ProblemError
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 0.02
-_MOST_WAITS = 25
 
 Read = Callable[[Sequence[Job]], Awaitable[Mapping[str, T | Problem]]]
 """Answers by native id. A job that is left out has no such thing."""
@@ -36,13 +34,7 @@ class _PatientBatcher(CommandBatcher[_Asked, T]):
     """A list's rows ask one after another, between the executor's pauses, so a batch stays open while it grows."""
 
     async def _run(self, batch: dict[_Asked, None]) -> T:
-        for _ in range(_MOST_WAITS):
-            size = len(batch)
-            if size >= self._most:
-                break
-            await asyncio.sleep(_QUIET_SECONDS)
-            if len(batch) == size:
-                break
+        await wait_while_growing(batch, self._most)
         return await super()._run(batch)
 
 

@@ -84,7 +84,7 @@ class DetailsReader:
     @_bounded
     async def priority_factors(self, viewer: Viewer, job: Job) -> tuple[PriorityFactor, ...] | None:
         session = await self._session(viewer)
-        place = await self._place(session, job) if await _offers(session, Capability.PRIORITIES) else None
+        place = await self._place(session, job) if await session.fetcher.offers(Capability.PRIORITIES) else None
         return place.factors if place else None
 
     async def _place(self, session: UserSession, job: Job) -> Place | None:
@@ -110,7 +110,7 @@ class DetailsReader:
     async def steps(self, viewer: Viewer, job: Job) -> list[Step] | None:
         """Without their command lines: see `command_lines`."""
         session = await self._session(viewer)
-        if job.is_parent or not await _offers(session, Capability.STEPS):
+        if job.is_parent or not await session.fetcher.offers(Capability.STEPS):
             return None
         if job.started_at is None and job.node_names == ():
             return []
@@ -132,7 +132,7 @@ class DetailsReader:
     async def live_usage(self, viewer: Viewer, job: Job) -> LiveUsage | None:
         """For an array's parent, over its running tasks."""
         session = await self._session(viewer)
-        if not self.sees_private(viewer, job) or not await _offers(session, Capability.LIVE_USAGE):
+        if not self.sees_private(viewer, job) or not await session.fetcher.offers(Capability.LIVE_USAGE):
             return None
         async with counted_work(len(job.tasks or ())):
             running = [row for row in job.tasks or (job,) if row.state is JobState.RUNNING]
@@ -146,7 +146,7 @@ class DetailsReader:
     @_bounded
     async def script(self, viewer: Viewer, job: Job) -> str | None:
         session = await self._session(viewer)
-        if not self.sees_private(viewer, job) or not await _offers(session, Capability.SCRIPT):
+        if not self.sees_private(viewer, job) or not await session.fetcher.offers(Capability.SCRIPT):
             return None
         reads, site = await self._own_reads(viewer, job), await session.ready()
         if job.state in (JobState.FINISHED, JobState.UNKNOWN):
@@ -211,10 +211,6 @@ class DetailsReader:
         if (key := (session, user, asker)) not in self._own:
             self._own[key] = OwnReads(session, replace(self._runners.for_reading(user), asker=asker), user, asker)
         return self._own[key]
-
-
-async def _offers(session: UserSession, capability: Capability) -> bool:
-    return capability in (await session.ready()).capabilities
 
 
 async def _first_waiting(job: Job) -> Job:

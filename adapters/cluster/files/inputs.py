@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec import structs
 
+from adapters.cluster.commands import receipts
 from adapters.cluster.commands.runner import Runner
 from adapters.cluster.files import paths
 from adapters.cluster.files.shell import LOCATE
@@ -132,7 +133,7 @@ def fingerprinted(files: tuple[InputFile, ...]) -> tuple[InputFile, ...]:
 async def write(run: Runner, spec: JobSpec, marker: str) -> None:
     """Makes the folder and writes the files of the submission with this marker, or raises."""
     if spec.files or spec.create_work_dir:
-        await _send(run, spec, f"{run.settings.receipts_dir.removeprefix('~/')}/{marker}")
+        await _send(run, spec, f"{receipts.folder_of(run)}/{marker}")
 
 
 async def rehearse(run: Runner, spec: JobSpec) -> JobSpec:

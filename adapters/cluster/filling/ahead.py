@@ -31,7 +31,7 @@ async def fill_ahead(
     rows_before = filler.rows_read
 
     def report(progress: float, problem: Problem | None = None, note: str | None = None) -> FillProgress:
-        oldest = filler.read_back_to(until, None)
+        oldest = filler.read_back_to(until)
         rows = filler.rows_read - rows_before
         return FillProgress(cluster, progress, rows, None if oldest is None else max(oldest, since), problem, note)
 

@@ -129,10 +129,10 @@ class Filler:
         progress = share_covered(since, until, spans) if since < until else 0
         return Covered(self._clock.wall() if progress else None, None, progress)
 
-    def read_back_to(self, until: float, owner: str | None) -> float | None:
+    def read_back_to(self, until: float) -> float | None:
         """How far back from `until` the archive has every job, leaving aside those that ended since the last read."""
-        written = [(each.since, each.until) for each in self._done if each.is_written and each.serves(owner)]
-        start = gaps(-math.inf, until, [*self.writer.sealed(owner), *written])[-1][1]
+        written = [(each.since, each.until) for each in self._done if each.is_written and each.serves(None)]
+        start = gaps(-math.inf, until, [*self.writer.sealed(None), *written])[-1][1]
         return start if start < until else None
 
     async def take_in_queue(self) -> bool:
@@ -294,7 +294,7 @@ class Filler:
             problem = _UNREADABLE
         times: Iterable[float] = (each.time.observed_at for each in question.reads if each.time and not each.is_sealed)
         observed_at = min(times, default=self._clock.wall())
-        if Capability.HISTORY in site.capabilities and fetcher.scheduler.has_own_accounting:
+        if fetcher.has_accounting(site):
             return Covered(observed_at, problem)
         return Covered(observed_at, problem, *watching.described(fetcher, site, stretches, since, until))
 

@@ -34,6 +34,6 @@ class Follower:
         is_kept = has_history and (fetcher.scheduler.has_own_accounting or site.keeps_ended_seconds > pause)
         if not is_kept and await self._filler.take_in_queue():
             since = self._last_look if began - self._last_look <= pause else began
-            await writer.cover([Stretch(None, since, fetcher.cluster_clock.now(), watched=True)])
+            await writer.add_coverage([Stretch(None, since, fetcher.cluster_clock.now(), watched=True)])
             self._last_look = began
         return watching.period(fetcher, site)

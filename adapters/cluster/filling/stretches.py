@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from adapters.cluster.archive.coverage import Stretch
 from adapters.cluster.concurrency.clock import ReadTime
+from adapters.cluster.concurrency.pauses import wait_while_growing
 from adapters.cluster.filling.lag import MARGIN_SECONDS, Lag
 from adapters.cluster.filling.merge import in_queue, is_settled, original_submit
 from adapters.cluster.filling.seen import look_up
@@ -24,10 +25,8 @@ from adapters.schedulers.protocol import Site
 
 STEP_SECONDS = 60
 """Windows are widened to whole steps, so that "the last 24 hours" is the same for all who ask at about one time."""
-MAX_OUTPUT_BYTES = 96 << 20
+MAX_STRETCH_BYTES = 96 << 20
 """A read that prints more is stopped and halved, since a busy week may follow a quiet month."""
-GATHER_SECONDS = 0.02
-MOST_GATHERINGS = 25
 
 
 @dataclass(eq=False, slots=True)
@@ -57,6 +56,11 @@ class Read:
     """The arrays that it looked up and found long finished, with when they were submitted."""
     writing: asyncio.Task[None] | None = None
 
+    @property
+    def stretch_owners(self) -> Collection[str | None]:
+        """The `Stretch.owner` of each stretch that it covers."""
+        return [None] if self.owners is None else self.owners
+
     def serves(self, owner: str | None) -> bool:
         return self.owners is None or owner in self.owners
 
@@ -84,7 +88,7 @@ class Stretches:
         """Returns once the write has begun, or with no `read.writing` if another replica has been there first."""
         fetcher, writer = self._fetcher, self._writer
         if read.owners is not None and not read.earlier:
-            await _gather(read.owners)
+            await wait_while_growing(read.owners)
         async with AsyncExitStack() as lease:
             if not read.is_edge:
                 await lease.enter_async_context(self._shared.filling.held())
@@ -110,9 +114,8 @@ class Stretches:
             read.problem = failure or recorded.problem
             since = max(read.since, self.reach(site, read.read_at))
             unreadable = recorded.unreadable.total()
-            owners: Collection[str | None] = [None] if read.owners is None else read.owners
             is_sure = failure is None and not recorded.is_provisional and since < limit
-            covered = [Stretch(owner, since, limit, unreadable) for owner in owners] if is_sure else []
+            covered = [Stretch(owner, since, limit, unreadable) for owner in read.stretch_owners] if is_sure else []
             held = lease.pop_all()
 
         async def write() -> None:
@@ -131,9 +134,8 @@ class Stretches:
     async def _was_filled_elsewhere(self, read: Read) -> bool:
         """Whether the replica that had the lease before has covered some of the stretch."""
         await self._writer.load_coverage()
-        owners: Collection[str | None] = [None] if read.owners is None else read.owners
         whole = [(read.since, read.until)]
-        return all(gaps(read.since, read.until, self._writer.sealed(owner)) != whole for owner in owners)
+        return all(gaps(read.since, read.until, self._writer.sealed(owner)) != whole for owner in read.stretch_owners)
 
     async def _ask(self, read: Read, asker: str) -> GroupedRows:
         fetcher, scheduler = self._fetcher, self._fetcher.scheduler
@@ -148,7 +150,7 @@ class Stretches:
             seconds, run = min(until, read.read_at) - since, replace(fetcher.run, asker=asker)
             can_halve = scheduler.has_own_accounting and width.can_halve(seconds)
             if can_halve and not scheduler.history_scans_all:
-                run = replace(run, max_output_bytes=MAX_OUTPUT_BYTES)
+                run = replace(run, max_output_bytes=MAX_STRETCH_BYTES)
             try:
                 recorded = await fetcher.read_accounting(lambda: scheduler.history(run, since, until, owners))
             except ProblemError as error:
@@ -206,15 +208,6 @@ class Stretches:
 
 class TooWideError(ProblemError):
     """The stretch was refused or timed out, and a narrower one may do."""
-
-
-async def _gather(owners: Collection[str]) -> None:
-    """Waits for as long as more people keep joining a read, so that those who ask at once share it."""
-    for _ in range(MOST_GATHERINGS):
-        count = len(owners)
-        await asyncio.sleep(GATHER_SECONDS)
-        if len(owners) == count:
-            return
 
 
 def _without_written_arrays(recorded: GroupedRows, earlier: Sequence[Read]) -> GroupedRows:

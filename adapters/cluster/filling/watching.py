@@ -1,11 +1,11 @@
 """The history of a cluster with no accounting of its own: no more than the queue keeps, and the gateway saw end."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from adapters.cluster.archive.coverage import Stretch
 from adapters.cluster.filling.spans import Span, gaps, share_covered
 from adapters.cluster.reads.fetcher import JobFetcher
+from adapters.model.labels import write_time
 from adapters.schedulers.protocol import Capability, Site
 
 LONGEST_PERIOD_SECONDS = 60
@@ -15,7 +15,7 @@ NAMED_GAPS = 3
 
 def period(fetcher: JobFetcher, site: Site) -> float:
     """How often `follow_history` looks: well within the time that the queue keeps a finished job."""
-    if Capability.HISTORY in site.capabilities and fetcher.scheduler.has_own_accounting:
+    if fetcher.has_accounting(site):
         return LONGEST_PERIOD_SECONDS
     settings = fetcher.settings
     shortest = max(settings.cache_seconds, settings.min_refresh_seconds, SHORTEST_PERIOD_SECONDS)
@@ -63,4 +63,4 @@ def described(
 
 
 def _moment(seconds: float) -> str:
-    return datetime.fromtimestamp(max(seconds, 0), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return write_time(max(seconds, 0))

@@ -126,7 +126,7 @@ class Writer:
         """The time that accounting need not be asked about again."""
         return [(each.since, each.until) for each in self.stretches(owner) if not each.watched]
 
-    async def cover(self, stretches: Sequence[Stretch]) -> None:
+    async def add_coverage(self, stretches: Sequence[Stretch]) -> None:
         await self._shared.archive.write(self._fetcher.cluster, self.reader, covered=stretches, moves=self.moves)
         self._note(stretches)
 

@@ -15,7 +15,7 @@ KEY_ROWS = 20
 """What an answer counts as, beside its own rows."""
 
 
-class Answers:
+class TotalsCache:
     """The least recently used go first. A key must name the selections by `serial`, so no answer is ever stale."""
 
     def __init__(self) -> None:

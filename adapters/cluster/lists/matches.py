@@ -13,7 +13,7 @@ from adapters.cluster.concurrency.allowance import counted_work
 from adapters.cluster.concurrency.threads import maybe_in_thread
 from adapters.cluster.jobs.arrays import size
 from adapters.cluster.jobs.visibility import Visibility
-from adapters.cluster.lists.answers import Answers
+from adapters.cluster.lists.answers import TotalsCache
 from adapters.cluster.lists.custom_fields import is_undecided
 from adapters.cluster.lists.fields import Field, Shown
 from adapters.cluster.lists.ordering import lenient_reader
@@ -29,7 +29,7 @@ KEY_COST = 3
 SUMS_COST = sum(field.cost for field in SUMMED)
 ROW_OF_TOTALS_COST = 20
 
-_ANSWERS = Answers()
+_TOTALS = TotalsCache()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Selected:
         groups: dict[str | None, Group] = {}
         for selection in self.selections:
             if by not in selection.totals:
-                rows = len(selection.rows) + len(selection.ranges)
+                rows = selection.row_count
                 async with counted_work(rows):
                     selection.totals[by] = await maybe_in_thread(rows, partial(_group_totals, selection, by))
             for key, (count, cpus, gpus) in selection.totals[by].items():
@@ -57,7 +57,7 @@ class Selected:
 
     async def sums(self, request: TotalsRequest) -> Iterable[Sums]:
         tally = await self._tally(request.keys)
-        found = await _ANSWERS.get(tally.name, tally.values(SUMS_COST), tally.sums)
+        found = await _TOTALS.get(tally.name, tally.values(SUMS_COST), tally.sums)
         # The caller sorts them all, whether or not they were cached.
         async with counted_work(values_of(len(found), ROW_OF_TOTALS_COST)):
             return found
@@ -67,7 +67,7 @@ class Selected:
     ) -> Mapping[Keys, float | None]:
         tally = await self._tally(keys)
         find = partial(tally.percentiles, field, fraction)
-        found = await _ANSWERS.get((tally.name, field, fraction), tally.values(field.cost + KEY_COST), find)
+        found = await _TOTALS.get((tally.name, field, fraction), tally.values(field.cost + KEY_COST), find)
         return {at: found[at] for at in rows if at in found}
 
     async def _tally(self, keys: Sequence[TotalsKey]) -> "_Tally":
@@ -93,7 +93,7 @@ class _Tally:
 
     def values(self, cost: int) -> int:
         """What a pass counts as, towards limits.max_values. `cost` is that of adding one row."""
-        return values_of(sum(len(each.rows) + len(each.ranges) for each in self.selections), self._with_keys(cost))
+        return values_of(sum(each.row_count for each in self.selections), self._with_keys(cost))
 
     def _with_keys(self, cost: int) -> int:
         return cost + sum(key.field.cost + KEY_COST for key in self.keys)

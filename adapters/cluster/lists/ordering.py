@@ -160,14 +160,14 @@ class Order:
         index = -1 if job.array_index is None else job.array_index
         return Position(tuple([read(job) for read in self.readers]), job.cluster, int(job.number), index, job.native_id)
 
-    def key_at(self, position: Position, submitted_at: float = 0) -> Key:
+    def key_at(self, position: Position) -> Key:
         """A sort key. Keys ascend through the list, or descend if the first term is `descending`."""
         values, cluster, number, index, native_id = position
         parts: list[tuple[bool, Key]] = []
         for term, value in zip(self.terms, values, strict=True):
             known = natural(cluster) if term.then and term.field is OrderField.CLUSTER else value
             parts.append((term.descending, ((value is None) != term.descending, 0 if value is None else known)))
-        parts.append((self.ids_descend, (natural(cluster), number, index, len(native_id), native_id, submitted_at)))
+        parts.append((self.ids_descend, (natural(cluster), number, index, len(native_id), native_id)))
         return tuple([part if descending == self.descending else _Reversed(part) for descending, part in parts])
 
     def key(self, job: Job) -> Key:
@@ -177,7 +177,7 @@ class Order:
         value, index, native_id, cluster = self.readers[0](job), job.array_index, job.native_id, natural(job.cluster)
         return (
             ((value is None) != self.descending, 0 if value is None else value),
-            (cluster, int(job.number), -1 if index is None else index, len(native_id), native_id, 0),
+            (cluster, int(job.number), -1 if index is None else index, len(native_id), native_id),
         )
 
     def sort(self, by_id: Sequence[Job], columns: Sequence[Sequence[Any]] | None = None) -> list[Job]:

@@ -33,14 +33,19 @@ class Selection:
     serial: int = field(default_factory=count().__next__)
     """Names it in a cache that must not keep it in memory."""
 
+    @property
+    def row_count(self) -> int:
+        return len(self.rows) + len(self.ranges)
+
     @cached_property
     def count(self) -> int:
+        """How many jobs its rows stand for."""
         return len(self.rows) + sum(map(size, self.ranges))
 
 
 def narrowing_values(source: Selection, wanted: Filter, order: Order | None) -> int:
     """What `narrowed` counts as, towards limits.max_values."""
-    rows, tasks = len(source.rows) + len(source.ranges), source.count - len(source.rows)
+    rows, tasks = source.row_count, source.count - len(source.rows)
     return values_of(rows, wanted.cost + (order.cost if order else 0)) + tasks * wanted.searches_for_digits
 
 

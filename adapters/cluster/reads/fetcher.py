@@ -116,6 +116,13 @@ class JobFetcher:
         await self.cluster_clock.sync()
         return site.value
 
+    async def offers(self, capability: Capability) -> bool:
+        return capability in (await self.ready()).capabilities
+
+    def has_accounting(self, site: Site) -> bool:
+        """Whether the site's history has every finished job, and not only those that its queue still keeps."""
+        return Capability.HISTORY in site.capabilities and self.scheduler.has_own_accounting
+
     async def logged(self, read: Awaitable[T]) -> T:
         try:
             return await read
@@ -209,19 +216,19 @@ class JobFetcher:
         reading = self.reading(site, queue)
         stored = (await self.load(self.store.unfinished_jobs(self.cluster))).jobs
         cache, recent = self.cache, self.cache.recent()
-        jobs, unsettled, departed = await maybe_in_thread(
+        jobs, to_reconcile, departed = await maybe_in_thread(
             len(queue.by_number) + len(cache.listed), lambda: self._triage(queue, stored.keys(), recent)
         )
-        unasked = [n for n in unsettled if n not in stored and _may_be_stored(cache.get(n), n in queue.by_number)]
+        unasked = [n for n in to_reconcile if n not in stored and _may_be_stored(cache.get(n), n in queue.by_number)]
         if unasked:
             stored |= (await self.load(self.store.jobs(self.cluster, unasked))).jobs
 
         def examine() -> tuple[list[Evidence], list[JobRef]]:
-            cases = self._evidence(unsettled, queue, stored, reading)
+            cases = self._evidence(to_reconcile, queue, stored, reading)
             wanted = [case for case in cases if case.needs_accounting][:MAX_IDS]
             return cases, [self.ref_for(case.number, case.queue or case.known) for case in wanted]
 
-        cases, refs = await maybe_in_thread(len(listing.value.jobs) if unsettled else 0, examine)
+        cases, refs = await maybe_in_thread(len(listing.value.jobs) if to_reconcile else 0, examine)
         accounting = await self._batches.accounting.ask(refs if reading.keeps_history else [], must_wait=False)
         reconciled = await self._reconcile(cases, accounting)
         jobs.update((number, job) for number, job in reconciled.items() if job.rows)
@@ -238,7 +245,7 @@ class JobFetcher:
     ) -> tuple[dict[str, JobRows], list[str], list[JobRows]]:
         """Returns the jobs that need no reconciling, the numbers of those that do, and finished jobs that have left."""
         jobs: dict[str, JobRows] = {}
-        unsettled: list[str] = []
+        to_reconcile: list[str] = []
         time, listed, finished = queue.time, self.cache.listed, JobState.FINISHED
         for number, rows in queue.by_number.items():
             row = rows[0]
@@ -256,7 +263,7 @@ class JobFetcher:
                     rows = (with_earlier_runs(row, was),) if is_same else rows
                 jobs[number] = JobRows(number, rows, time)
             else:
-                unsettled.append(number)
+                to_reconcile.append(number)
         departed: list[JobRows] = []
         unfinished = (number for number, job in recent.items() if not job.is_finished)
         for number in {each for each in chain(listed, stored, unfinished) if each not in queue.by_number}:
@@ -266,8 +273,8 @@ class JobFetcher:
             elif known and known.is_finished and number not in stored:
                 departed.append(known)
             else:
-                unsettled.append(number)
-        return jobs, unsettled, departed
+                to_reconcile.append(number)
+        return jobs, to_reconcile, departed
 
     def ref_of(self, row: Job) -> JobRef:
         """The id of the row's whole job: for a task, that of its array."""

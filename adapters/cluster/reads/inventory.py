@@ -51,7 +51,7 @@ class _ByUser(Generic[T]):
 
     async def get(self, user: str | None) -> T | None:
         """None where the scheduler lacks the capability, or the viewer stands for no user."""
-        if self._capability not in (await self._fetcher.ready()).capabilities or user is None:
+        if not await self._fetcher.offers(self._capability) or user is None:
             return None
         if user not in self._reads:
             self._reads = {name: each for name, each in self._reads.items() if each.needs_no_turn}
@@ -97,10 +97,12 @@ class Inventory:
         return await self._added_up(queue, nodes, lambda: Capacity.of_queue(queue, nodes, names))
 
     async def queue_limits(self, name: str) -> Limits | None:
-        return (await self._get(self._queue_limits)).get(name) if await self._can(Capability.LIMITS) else None
+        return (
+            (await self._get(self._queue_limits)).get(name) if await self._fetcher.offers(Capability.LIMITS) else None
+        )
 
     async def reservations(self) -> list[Reservation] | None:
-        if not await self._can(Capability.RESERVATIONS):
+        if not await self._fetcher.offers(Capability.RESERVATIONS):
             return None
         found, now = await self._get(self._reservations), self._fetcher.cluster_clock.now()
         return [each for each in found if each.ends_at is None or each.ends_at > now]
@@ -123,9 +125,6 @@ class Inventory:
 
     async def submit_targets(self, user: str | None) -> list[SubmitTarget] | None:
         return await self._targets.get(user)
-
-    async def _can(self, capability: Capability) -> bool:
-        return capability in (await self._fetcher.ready()).capabilities
 
     async def _get(self, read: SingleFlight[T]) -> T:
         await self._fetcher.ready()

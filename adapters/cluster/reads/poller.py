@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -17,6 +17,7 @@ from adapters.cluster.lists.snapshot import Snapshot
 from adapters.cluster.reads.cache import Watch
 from adapters.cluster.reads.fetcher import JobFetcher
 from adapters.cluster.reads.reader import Reader
+from adapters.model.job import Quirks
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 
 SHORTEST_POLL_SECONDS = 0.25
@@ -30,7 +31,7 @@ CHANGES_AT_ONCE = 5000
 _BROKEN = Problem(ProblemCode.INTERNAL, "Watching failed. Subscribe again.")
 _TOO_SLOW = Problem(ProblemCode.LIMIT_EXCEEDED, "This subscriber fell too far behind the events. Subscribe again.")
 
-Change = tuple[JobRows | None, JobRows]
+RowsChange = tuple[JobRows | None, JobRows]
 """A job before and after."""
 
 
@@ -38,7 +39,7 @@ Change = tuple[JobRows | None, JobRows]
 class Round:
     """What one poll found."""
 
-    changed: list[Change]
+    changed: list[RowsChange]
     observed_at: float | None
     problem: Problem | None = None
     is_down: bool = False
@@ -105,6 +106,11 @@ class Inbox:
         async with found.turns:
             await asyncio.sleep(0)
         return cluster, found
+
+
+def of_same_jobs(changed: Iterable[RowsChange], quirks: Quirks) -> list[RowsChange]:
+    """The changes, where a job whose number was another's before counts as new."""
+    return [(was if was and is_same_job(was.rows, now.rows, quirks) else None, now) for was, now in changed]
 
 
 def _row_count(snapshot: Snapshot) -> int:
@@ -182,7 +188,7 @@ class Poller:
     async def _next_round(self, watch: Watch) -> Round:
         snapshot = await self._reader.polled(self.period)
         before, departed, watch.departed = self.baseline, watch.departed, {}
-        changed: list[Change] = []
+        changed: list[RowsChange] = []
         if before is not None and before is not snapshot:
             changed = await maybe_in_thread(
                 _row_count(before) + _row_count(snapshot), lambda: self._compare(before, snapshot, departed)
@@ -190,7 +196,7 @@ class Poller:
         self.baseline = snapshot
         return Round(changed, snapshot.observed_at, snapshot.problem)
 
-    def _compare(self, before: Snapshot, after: Snapshot, departed: dict[str, JobRows]) -> list[Change]:
+    def _compare(self, before: Snapshot, after: Snapshot, departed: dict[str, JobRows]) -> list[RowsChange]:
         old, new = before.jobs, after.jobs
         changed = [(was, now) for n, now in new.items() if (was := old.get(n)) is None or has_changed(was, now)]
         # Another client's read may have seen these finish, or come and go, before a listing dropped them.
@@ -198,4 +204,4 @@ class Poller:
             was, ended = old.get(number), self._cache.get(number) or departed.get(number)
             if ended and (was is None or has_changed(was, ended)):
                 changed.append((was, ended))
-        return [(was if was and is_same_job(was.rows, now.rows, self._quirks) else None, now) for was, now in changed]
+        return of_same_jobs(changed, self._quirks)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.cluster.concurrency.threads import maybe_in_thread
-from adapters.cluster.jobs.identity import is_same_job
 from adapters.cluster.jobs.job_rows import JobRows
 from adapters.cluster.lists.diff import has_changed
 from adapters.cluster.lists.snapshot import Snapshot
-from adapters.cluster.reads.poller import Change, Round
+from adapters.cluster.reads.poller import Round, RowsChange, of_same_jobs
 from adapters.cluster.sessions import UserSession
 from adapters.model.job import JobState
 from adapters.model.problem import Problem, ProblemError
@@ -35,7 +34,7 @@ async def gap_between(before: Snapshot, after: Snapshot, session: UserSession, s
 async def _gap(before: Snapshot, after: Snapshot, session: UserSession) -> Gap:
     old, new, cost = before.jobs, dict(after.jobs), len(before.jobs) + len(after.jobs)
 
-    def unsettled() -> list[str]:
+    def to_look_up() -> list[str]:
         """A new cache has seen no job and no task leave the queue, so these are looked up."""
         unfinished = (was for was in old.values() if any(row.state is not JobState.FINISHED for row in was.rows))
         return [
@@ -44,13 +43,12 @@ async def _gap(before: Snapshot, after: Snapshot, session: UserSession) -> Gap:
             if was.number not in new or (was.is_array and has_changed(was, new[was.number]))
         ]
 
-    def compare() -> list[Change]:
+    def compare() -> list[RowsChange]:
         pairs = ((old.get(number), now) for number, now in new.items())
         changed = ((was, now) for was, now in pairs if was is None or has_changed(was, now))
-        quirks = session.scheduler.quirks
-        return [(was if was and is_same_job(was.rows, now.rows, quirks) else None, now) for was, now in changed]
+        return of_same_jobs(changed, session.scheduler.quirks)
 
-    numbers = await maybe_in_thread(cost, unsettled)
+    numbers = await maybe_in_thread(cost, to_look_up)
     refs = [session.fetcher.ref_for(number, old[number].rows) for number in numbers]
     for number, found in zip(numbers, await session.reader.find(refs, with_tasks=True) if refs else [], strict=True):
         if isinstance(found, Problem):

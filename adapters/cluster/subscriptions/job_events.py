@@ -323,7 +323,7 @@ class ClusterFeed:
             pairs.append((was and known.get(now.number, was), now))
             known[now.number] = now
         if (key := tuple(each.serial for each in (*matched, *matches))) not in found.shared:
-            cost = 2 * sum(len(each.rows) + len(each.ranges) for each in (*matched, *matches))
+            cost = 2 * sum(each.row_count for each in (*matched, *matches))
             found.shared[key] = asyncio.create_task(one_step(partial(_differing_numbers, matched, matches), cost))
         differing = await asyncio.shield(found.shared[key])
         numbers = sorted((differing | known.maps[0].keys()) & snapshot.jobs.keys(), key=int)

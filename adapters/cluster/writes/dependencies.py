@@ -115,14 +115,13 @@ def _is_met(dependency: Dependency, job: Job) -> bool:
         return when is DependencyCondition.FINISHED and job.missing_since is not None
     if when is DependencyCondition.FINISHED:
         return True
-    if job.outcome in (None, JobOutcome.UNKNOWN):
+    if job.outcome is None or job.outcome is JobOutcome.UNKNOWN:
         message = (
             f"{job.id} has finished as UNKNOWN, so nothing tells whether it has {when.name}. "
             "Check its output, and remove the dependency."
         )
         raise ProblemError(Problem(ProblemCode.WRONG_STATE, message, FIELD))
     if (job.outcome is JobOutcome.SUCCEEDED) == (when is DependencyCondition.FAILED):
-        assert job.outcome is not None
         message = f"{job.id} has finished as {job.outcome.name}, so it can never be {when.name}. Remove the dependency."
         raise NeverMetError(Problem(ProblemCode.WRONG_STATE, message, FIELD))
     return True

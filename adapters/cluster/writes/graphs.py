@@ -42,7 +42,7 @@ def earlier_keys(nodes: Sequence[Node]) -> list[str]:
             if key in by_key:
                 _check_cluster(node, key, by_key[key].cluster)
             elif key not in earlier:
-                validation.check_line(key, f"{FIELD}.key", validation.MAX_KEY_CHARACTERS)
+                validation.check_key(key, f"{FIELD}.key")
                 earlier[key] = None
         if len(earlier) > MAX_EARLIER_KEYS:
             message = f"A request depends on at most {MAX_EARLIER_KEYS:,} keys of earlier submissions. Split it."
@@ -98,7 +98,7 @@ def _check_cluster(node: Node, key: str, cluster: str) -> None:
 
 def _is_key(text: str) -> bool:
     try:
-        validation.check_line(text, "input.idempotencyKey", validation.MAX_KEY_CHARACTERS)
+        validation.check_key(text, "input.idempotencyKey")
     except ProblemError:
         return False
     return True

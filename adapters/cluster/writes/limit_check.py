@@ -12,11 +12,11 @@ from msgspec import structs
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.allowance import current_allowance
 from adapters.cluster.concurrency.threads import Threads
-from adapters.cluster.internal_errors import internal
+from adapters.cluster.internal_errors import as_problem
 from adapters.cluster.writes import indentation
 from adapters.cluster.writes.breaches import Breach, breaches
 from adapters.model.limits import JobRequest
-from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.problem import Problem, ProblemCode
 from adapters.model.spec import JobSpec
 from adapters.model.viewer import Viewer
 
@@ -86,7 +86,7 @@ class LimitCheck:
         except TimeoutError:
             return _LATE
         except Exception as error:
-            return error.problem if isinstance(error, ProblemError) else internal(error, self.request_id)
+            return as_problem(error, self.request_id)
         finally:
             current_allowance.reset(token)
 

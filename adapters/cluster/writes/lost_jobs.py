@@ -16,7 +16,6 @@ from adapters.cluster.jobs.records import Failure, SubmitDetails
 from adapters.cluster.store import Store
 from adapters.model.job import Listing
 from adapters.model.problem import ProblemError, unreadable
-from adapters.schedulers.protocol import Capability
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +107,7 @@ class LostJobFinder:
             listings = [await scheduler.recent_jobs(run, owner, since)]
             now = session.cluster_clock.now()
             is_kept = 0 < now - since < site.keeps_ended_seconds
-            has_accounting = scheduler.has_own_accounting and Capability.HISTORY in site.capabilities
+            has_accounting = session.fetcher.has_accounting(site)
             if is_past_grace and has_accounting and not is_kept:
                 listings.append(await scheduler.history(run, since, now + 60, [owner]))
             earliest = since - scheduler.quirks.time_resolution_seconds

@@ -16,6 +16,9 @@ from adapters.schedulers.protocol import Capability
 
 MAX_KEY_CHARACTERS = 255
 MAX_TAGS = 50
+MAX_TAG_CHARACTERS = 255
+MAX_ADDRESSES = 50
+MAX_ADDRESS_CHARACTERS = 255
 MAX_LINE_CHARACTERS = 4096
 MAX_LIST_ENTRIES = 10_000
 MAX_DEPENDENCIES = 1000
@@ -31,7 +34,10 @@ SIGNALS = (
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LINES = ("name", "queue", "account", "qos", "reservation", "gpu_type", "work_dir", "stdout_path", "stderr_path")
-_COUNTS = ("time_limit_seconds", "node_count", "cpus_per_node", "tasks_per_node", "memory_per_node_bytes")
+_COUNTS = (
+    *("time_limit_seconds", "node_count", "cpus_per_node", "tasks_per_node"),
+    *("memory_per_node_bytes", "gpus_per_node"),
+)
 _NOT_OPTIONS = ("script", "work_dir_is_default", "create_work_dir", "files", "cancel_if_never_met")
 COMMON_OPTIONS = ("cluster", "script", "idempotencyKey", "tags", "createWorkDir", "files")
 
@@ -43,6 +49,10 @@ def check_line(text: str, field: str, most: int = MAX_LINE_CHARACTERS) -> None:
         raise over_limit(f"`{field}` is at most {most:,} characters.", field)
     if _CONTROL.search(text):
         raise bad_input(field, f"`{field}` holds a line break or another control character. Remove it.")
+
+
+def check_key(key: str, field: str) -> None:
+    check_line(key, field, MAX_KEY_CHARACTERS)
 
 
 def _check_text(text: str, field: str) -> None:
@@ -65,7 +75,7 @@ def _check_positive(number: int | None, field: str) -> None:
 def check_tags(tags: Sequence[str]) -> None:
     _check_length(tags, "input.tags", MAX_TAGS)
     for tag in tags:
-        check_line(tag, "input.tags", MAX_KEY_CHARACTERS)
+        check_line(tag, "input.tags", MAX_TAG_CHARACTERS)
 
 
 def _clean_script(script: str, most_bytes: int) -> str:
@@ -87,7 +97,7 @@ def checked(spec: JobSpec, most_script_bytes: int) -> JobSpec:
     for name in _LINES:
         if (text := getattr(spec, name)) is not None:
             check_line(text, f"input.{to_camel(name)}")
-    for name in (*_COUNTS, "gpus_per_node"):
+    for name in _COUNTS:
         _check_positive(getattr(spec, name), f"input.{to_camel(name)}")
     if spec.cpus_per_node and spec.tasks_per_node and spec.cpus_per_node % spec.tasks_per_node:
         raise bad_input("input.tasksPerNode", "`input.tasksPerNode` must divide `cpusPerNode` evenly.")
@@ -98,9 +108,9 @@ def checked(spec: JobSpec, most_script_bytes: int) -> JobSpec:
     if email := spec.email:
         if not email.to:
             raise bad_input("input.email.to", "`input.email.to` is empty. Give an address, or leave `email` out.")
-        _check_length(email.to, "input.email.to", MAX_TAGS)
+        _check_length(email.to, "input.email.to", MAX_ADDRESSES)
         for address in email.to:
-            check_line(address, "input.email.to", MAX_KEY_CHARACTERS)
+            check_line(address, "input.email.to", MAX_ADDRESS_CHARACTERS)
             if not re.fullmatch(r"[\w+][\w.+%=@-]*", address):
                 raise bad_input("input.email.to", "Each entry of `input.email.to` is one bare address.")
     spec = structs.replace(spec, create_work_dir=spec.create_work_dir or None, files=inputs.checked(spec.files))

@@ -62,7 +62,7 @@ async def test_totals_by_a_private_field_are_each_viewers_own(tmp_path):
 
 
 async def test_cached_totals_are_bounded_and_the_least_recently_used_go_first():
-    cache, worked_out = answers.Answers(), []
+    cache, worked_out = answers.TotalsCache(), []
 
     async def get(key, rows):
         async def work():

@@ -10,7 +10,7 @@ from adapters.cluster.archive.queries import lookups, ranges, totals
 from adapters.cluster.archive.queries.conditions import length_of
 from adapters.cluster.archive.queries.matching import Matching
 from adapters.cluster.archive.queries.pages import Cut, Pager
-from adapters.cluster.archive.queries.reading import Answers, Reading
+from adapters.cluster.archive.queries.reading import Reading, RowCache
 from adapters.cluster.archive.queries.scope import COLLAPSED, LEAVES, Scope, Subject
 from adapters.cluster.concurrency.allowance import counted_work
 from adapters.cluster.concurrency.deadline import Deadline
@@ -56,7 +56,7 @@ class Questions:
         self._archive = archive
         self._custom_fields = custom_fields
         self._now = now
-        self._answers = Answers()
+        self._cache = RowCache()
 
     def scope(self, subject: Subject) -> Scope:
         return Scope(self._archive.dialect, subject, self._custom_fields)
@@ -70,7 +70,7 @@ class Questions:
         async with counted_work(READ_VALUES + values), Deadline(asker.deadline_seconds, "Reading the archive"):
             now = self._now()
             found = await self._archive.read(
-                lambda transaction: work(Reading(transaction, scope.parameters, self._answers, now)),
+                lambda transaction: work(Reading(transaction, scope.parameters, self._cache, now)),
                 asker.name,
                 asker.request_id,
                 scope.needs(),

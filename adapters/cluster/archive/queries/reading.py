@@ -19,7 +19,7 @@ ENTRY_BYTES = 200
 """What an entry counts as, beside its rows."""
 
 
-class Answers:
+class RowCache:
     """The rows of recent statements. A statement holds all that depends on its viewer, so any viewer may reuse them."""
 
     def __init__(self) -> None:
@@ -47,12 +47,12 @@ class Answers:
 class Reading:
     """One question's use of one transaction."""
 
-    def __init__(self, transaction: Transaction, parameters: Parameters, answers: Answers, now: float) -> None:
+    def __init__(self, transaction: Transaction, parameters: Parameters, cache: RowCache, now: float) -> None:
         self.raise_if_stopped = transaction.raise_if_stopped
         self.dialect = transaction.dialect
         self._transaction = transaction
         self._parameters = parameters
-        self._answers = answers
+        self._cache = cache
         revisions = transaction.rows("SELECT cluster, revision FROM revisions ORDER BY cluster")
         # Each day the site's patterns are tried again where they gave up, and that changes no revision.
         self._revision = revisions, now // DAY_SECONDS
@@ -61,9 +61,9 @@ class Reading:
         """The list may be shared, and must not be changed."""
         statement = self._parameters.statement(sql)
         key = hashlib.sha256(repr((self._revision, statement)).encode()).digest()
-        if (rows := self._answers.get(key)) is None:
+        if (rows := self._cache.get(key)) is None:
             rows = self._transaction.rows(statement.sql, statement.parameters)
-            self._answers.put(key, rows)
+            self._cache.put(key, rows)
         return rows
 
     def jobs(self, row_ids: Collection[int]) -> dict[int, Job]:

@@ -39,3 +39,8 @@ async def all_jobs(archive):
         return [decoder.job(*row) for row in transaction.rows(f"SELECT {JOB_COLUMNS} FROM jobs ORDER BY row_id")]
 
     return await archive.read(work, "tester")
+
+
+async def revision_of(archive, cluster):
+    ((revision,),) = await ask(archive, "SELECT revision FROM revisions WHERE cluster = $1", cluster)
+    return revision

@@ -7,7 +7,7 @@ from adapters.cluster.archive import archive as archive_module
 from adapters.cluster.archive import duckdb_engine
 from adapters.cluster.archive.coverage import Stretch
 from adapters.cluster.archive.database import READS_AT_ONCE
-from tests.adapters.cluster.archive.samples import NOW, SetClock, all_jobs, ask, entries, finished
+from tests.adapters.cluster.archive.samples import NOW, SetClock, all_jobs, ask, entries, finished, revision_of
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
 
@@ -85,10 +85,10 @@ async def test_old_jobs_are_pruned_with_their_coverage(open_archive, archive_url
     jobs = [finished(number, finished_at=limit + number - 5) for number in range(7)]
     covered = [Stretch(None, 0, NOW), Stretch("bob", 0, limit - 1)]
     await archive.write("owens", "", put=entries(*jobs), covered=covered)
-    revision = await archive.revision("owens")
+    revision = await revision_of(archive, "owens")
     await archive.prune()
     assert await all_jobs(archive) == jobs[5:]
-    assert await archive.revision("owens") != revision
+    assert await revision_of(archive, "owens") != revision
     status = await archive.status()
     assert status.holdings == [archive_module.Holding("owens", "", 2, limit, limit + 1, [Stretch(None, limit, NOW)])]
     assert status.size_bytes > 0

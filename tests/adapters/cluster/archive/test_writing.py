@@ -7,7 +7,7 @@ from adapters.cluster.jobs.arrays import parent_of, without_tasks
 from adapters.model.indices import Indices
 from adapters.model.native import Record
 from adapters.model.problem import ProblemError
-from tests.adapters.cluster.archive.samples import NOW, all_jobs, ask, entries, finished
+from tests.adapters.cluster.archive.samples import NOW, all_jobs, ask, entries, finished, revision_of
 
 
 async def test_a_job_comes_back_whole_with_its_columns(archive):
@@ -92,12 +92,12 @@ async def test_a_write_that_fails_leaves_neither_rows_nor_coverage(archive):
 
 async def test_the_revision_changes_only_with_the_rows_of_its_cluster(archive):
     await archive.write("owens", "", put=entries(finished(12)))
-    before = await archive.revision("owens")
+    before = await revision_of(archive, "owens")
     await archive.write("owens", "", drop=[("13", 0, "13")], covered=[Stretch(None, 1, 2)])
     await archive.write("pitzer", "", put=entries(finished(12)))
-    assert await archive.revision("owens") == before
+    assert await revision_of(archive, "owens") == before
     await archive.write("owens", "", put=entries(finished(12, exit_code=3)))
-    assert await archive.revision("owens") != before
+    assert await revision_of(archive, "owens") != before
 
 
 async def test_stretches_that_touch_and_are_alike_are_joined(archive):

@@ -113,7 +113,7 @@ async def test_a_reply_that_would_fill_the_memory_is_stopped_and_its_stretch_hal
         await run("head", "-c", str(round((until - since) / DAY * 1000)), "/dev/zero")
         return await read(scheduler, run, since, until, owners)
 
-    monkeypatch.setattr(stretches, "MAX_OUTPUT_BYTES", 600)
+    monkeypatch.setattr(stretches, "MAX_STRETCH_BYTES", 600)
     read, scheduler_of(stage).history = scheduler_of(stage).history, printing
     stage.scene.accounting = daily(1)
     assert await history(stage, 1) == ["1"]

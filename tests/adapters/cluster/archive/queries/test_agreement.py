@@ -53,7 +53,8 @@ class InMemory:
         jobs = []
         for row in self.rows(mode):
             jobs += [task_of(row, index) for index in row.array_indices] if row.is_range else [row]
-        jobs.sort(key=lambda job: order.key_at(order.position(job), job.submitted_at or 0), reverse=order.descending)
+        jobs.sort(key=lambda job: job.submitted_at or 0, reverse=order.ids_descend)  # For jobs with one id.
+        jobs.sort(key=lambda job: order.key_at(order.position(job)), reverse=order.descending)
         return [without_tasks(job) if job.tasks else job for job in jobs]
 
     def matches(self, mode):
