@@ -275,7 +275,7 @@ async def test_it_recovers_from_a_close_after_which_its_library_gives_up(launche
     await expect(page.get_by_role("alert")).to_have_count(0)
 
 
-async def test_the_form_keeps_what_was_typed_and_shows_a_limit_before_it_sends(launched, api, page):
+async def test_the_form_keeps_what_was_typed_shows_a_limit_before_it_sends_and_tells_each_refusal(launched, api, page):
     sent = []
     await intercept_submits(page, lambda route: sent.append(route) or route.fallback())
     await page.goto(launched.link)
@@ -302,6 +302,11 @@ async def test_the_form_keeps_what_was_typed_and_shows_a_limit_before_it_sends(l
     await expect(form.get_by_label("Folder")).to_have_attribute("aria-invalid", "true")
     assert len(sent) == 1
     await form.get_by_label("Folder").clear()
+    unknown = {"authorization": "Bearer unknown"}
+    await intercept_submits(page, lambda route: route.continue_(headers=route.request.headers | unknown))
+    await button(form, "Submit").click()
+    await expect(alert(form, re.compile(r"^Not submitted\. .*token"))).to_be_visible()
+    await intercept_submits(page, lambda route: route.fallback())
     await button(form, "Submit").click()
     job = {"id": await opened_id(page), "name": "kept", "timeLimitSeconds": 1800, "memoryBytes": 2**29, "state": "HELD"}
     wait_for(lambda: named(api, "kept") == [job])
@@ -329,16 +334,6 @@ async def test_a_submit_with_no_reply_makes_one_job_though_the_page_is_reloaded_
     job_id = await opened_id(page, r"Your earlier try had made (\S+)\." if arrived else r"Submitted (\S+)\.")
     made = [(job["id"], job["name"]) for job in named(api, name, f"{name}-edited")]
     assert made == [(job_id, name if arrived else f"{name}-edited")]
-
-
-async def test_a_submit_with_an_unknown_token_is_said_not_to_be_submitted(launched, page):
-    await intercept_submits(
-        page, lambda route: route.continue_(headers={**route.request.headers, "authorization": "Bearer unknown"})
-    )
-    await page.goto(launched.link)
-    form = await filled_form(page, "refused")
-    await button(form, "Submit").click()
-    await expect(form.get_by_role("alert")).to_have_text(re.compile(r"^Not submitted\. .*token"))
 
 
 async def test_the_default_queues_limit_holds_for_any_account_and_is_never_rounded_up(launched, page):
@@ -372,7 +367,8 @@ async def test_history_is_charted_and_exported_with_text_as_text_and_every_page_
                 await expect(part).to_be_visible()
             await page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
 
-    await page.goto(launched.link.replace("#", "?mine=1#"))
+    # The demo goes on making up jobs, some of them ours, which would soon push these off the first page.
+    await page.goto(launched.link.replace("#", "?mine=1&search=spreadsheet#"))
     await expect_to_fit(row(page, ids[-1]).locator(".state"), button(page, f"Cancel {ids[-1]}"))
     await page.get_by_role("link", name=ids[-1]).click()
     await expect_to_fit(button(page, f"Cancel {ids[-1]}"), page.get_by_role("region", name="Script").locator("pre"))
@@ -428,7 +424,7 @@ async def test_with_ssh_it_serves_that_host_and_not_the_demo(page, tmp_path):
 
 
 @pytest.mark.usefixtures("launched")
-async def test_a_cluster_that_is_down_is_a_banner_over_the_others_jobs(page, tmp_path):
+async def test_a_cluster_that_is_down_or_keeps_no_history_is_a_banner_over_the_others_jobs(page, tmp_path):
     down = tmp_path / "down"
     down.touch()
     with demo_clusters(20) as settings:
@@ -438,7 +434,10 @@ async def test_a_cluster_that_is_down_is_a_banner_over_the_others_jobs(page, tmp
             f'#!/bin/sh\n[ -e {down} ] && echo out of order >&2 && exit 1\nexec {slurm["bin_dir"]}/squeue "$@"\n'
         )
         squeue.chmod(0o755)
-        clusters = {"slurm": {**slurm, "commands": {"squeue": squeue}}, "lsf": lsf}
+        scontrol = tmp_path / "scontrol"
+        scontrol.write_text(f'#!/bin/sh\n{slurm["bin_dir"]}/scontrol "$@" | sed s,storage/slurmdbd,storage/none,\n')
+        scontrol.chmod(0o755)
+        clusters = {"slurm": {**slurm, "commands": {"squeue": squeue, "scontrol": scontrol}}, "lsf": lsf}
         preview = ["node_modules/.bin/vite", "preview"]
         with (
             serving({"clusters": clusters}, None) as gateway,
@@ -456,6 +455,12 @@ async def test_a_cluster_that_is_down_is_a_banner_over_the_others_jobs(page, tmp
             down.unlink()
             await expect(page.locator(f'{ACTIVE_ROWS}[data-job^="slurm:"]').first).to_be_visible()
             await expect(page.get_by_role("alert")).to_have_count(0)
+
+            await page.get_by_role("combobox", name="Cluster").select_option("slurm")
+            await expect(page.get_by_role("main")).to_contain_text("This cluster keeps no history")
+            await page.get_by_role("link", name="See the whole history").click()
+            await expect(alert(page, "This cluster keeps no history")).to_be_visible()
+            await expect(page.get_by_label("Totals").locator("strong")).to_have_text(["\N{EN DASH}"] * 4)
 
 
 @pytest.mark.usefixtures("launched")

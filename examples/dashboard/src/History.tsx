@@ -72,9 +72,7 @@ export function History({ clusters }: { clusters: Clusters }) {
             {isExporting ? "Exporting…" : "Export as CSV"}
           </button>
         </header>
-        {exportError && (
-          <Banner title="Nothing was exported.">{exportError} Try again, or choose a cluster that answers.</Banner>
-        )}
+        {exportError && <Banner title="Nothing was exported.">{exportError}</Banner>}
         {jobs && <JobTable label="Ended jobs" jobs={jobs.nodes} order={variables.order} hasEnded />}
         <Pager list={data?.jobHistory} offset={variables.offset} />
       </section>
