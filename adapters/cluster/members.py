@@ -12,6 +12,7 @@ from adapters.cluster.routing import AllClusters
 from adapters.cluster.settings import KEYS_CHANGED_IN_PLACE, CommonClusterSettings
 from adapters.cluster.upkeep import announce
 from adapters.model.problem import ProblemError
+from adapters.schedulers.registry import SCHEDULERS
 
 DETECTION_WAIT_SECONDS = 3
 LAST_READS_DEADLINES = 10
@@ -111,7 +112,8 @@ class Members:
             cluster.update(plan.settings[name])
         for name in (*plan.added, *plan.replaced):
             if earlier := self.clusters.leaving.pop(name, None):
-                self.clusters[name].sessions.succeed(earlier.sessions)
+                has_same_queue = _way_to_queue(earlier.settings) == _way_to_queue(plan.settings[name])
+                self.clusters[name].sessions.succeed(earlier.sessions, has_same_queue=has_same_queue)
             self._start(self.clusters[name])
         self.clusters.changes.announce()
 
@@ -126,11 +128,19 @@ class Members:
         if self.clusters.leaving.get(cluster.id) is cluster:
             del self.clusters.leaving[cluster.id]
         await cluster.close()
+        cluster.sessions.forget()
         self._leaving.discard(cluster)
 
 
 def _needs_replacing(old: CommonClusterSettings, new: CommonClusterSettings) -> bool:
     return any(value != getattr(old, key) for key, value in new if key not in KEYS_CHANGED_IN_PLACE)
+
+
+def _way_to_queue(settings: CommonClusterSettings) -> tuple[object, ...]:
+    """With any of these changed, the commands may reach another scheduler, where a job's absence is not its end."""
+    login = settings.ssh and (settings.ssh.host, settings.ssh.port, settings.ssh.jump, settings.ssh.config_file)
+    commands = settings.scheduler, settings.bin_dir, settings.commands, settings.setup, settings.env
+    return login, commands, *map(settings.options, SCHEDULERS)
 
 
 def _check_files(name: str, settings: CommonClusterSettings) -> None:

@@ -18,6 +18,7 @@ from adapters.cluster.concurrency.single_flight import SingleFlight
 from adapters.cluster.filling.filler import Filler
 from adapters.cluster.filling.writer import Shared
 from adapters.cluster.jobs.arrays import size
+from adapters.cluster.reads.cache import JobCache
 from adapters.cluster.reads.fetcher import JobFetcher
 from adapters.cluster.reads.inventory import Inventory
 from adapters.cluster.reads.poller import Poller
@@ -112,11 +113,21 @@ class Sessions:
         """How far this replica has read the store's log of invalidations."""
         self._retired_hits = self._retired_misses = 0
         self._successor: Sessions | None = None
+        self._inherited: dict[str, JobCache] = {}
+        """A replaced cluster's caches, for the users who have no session here yet."""
+        self._inherited_at = -math.inf
 
-    def succeed(self, earlier: "Sessions") -> None:
+    def succeed(self, earlier: "Sessions", *, has_same_queue: bool) -> None:
         """Takes the place of a replaced cluster's, whose mutations and fills may still be under way."""
         earlier._successor = self
         self._filling.write_lock = earlier._filling.write_lock
+        if has_same_queue:
+            self._inherited = earlier._inherited | {user: each.cache for user, each in earlier._by_user.items()}
+            self._inherited_at = self._clock.monotonic()
+
+    def forget(self) -> None:
+        """For a closed cluster. A subscription that began on it still refers to it, and so to all its successors."""
+        self._by_user, self._inherited, self._successor = {}, {}, None
 
     def known(self, viewer: Viewer) -> UserSession | None:
         """The viewer's session if it is open. This runs no command."""
@@ -150,6 +161,8 @@ class Sessions:
             run = replace(self._runners.for_reading(user), asker=None if self._is_shared else user)
             scheduler = run.scheduler(self._settings.options(run.scheduler.kind))
             fetcher = JobFetcher(scheduler, run, user, self._store, self._tasks, self.accounting_lane, self._clock)
+            if earlier := self._inherited.pop(user, None):
+                fetcher.cache.inherit(earlier)
             self._by_user[user] = UserSession(fetcher, self._filling, self._catch_up)
         return self._by_user[user]
 
@@ -234,6 +247,8 @@ class Sessions:
 
         Where history is in use, the archive then takes in the ends that the gateway has seen.
         """
+        if self._clock.monotonic() - self._inherited_at > IDLE_SESSION_SECONDS:
+            self._inherited.clear()
         for user, session in list(self._by_user.items()):
             is_idle = self._clock.monotonic() - session.used_at > IDLE_SESSION_SECONDS
             if is_idle and not session.poller.subscriber_count and user != self._access.login_user:

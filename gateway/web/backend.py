@@ -81,16 +81,14 @@ class Backend:
 
     @property
     def sign_in_warning(self) -> str | None:
-        """For after a reload, which neither makes a start-up token nor withdraws it."""
-        if self.settings.auth and self._token:
-            return "The start-up token still works beside [auth]. Restart the gateway to withdraw it."
+        """For after a reload, which never makes a start-up token."""
         if not (self.settings.auth or self._token or self._authenticate):
             return "Nobody can sign in. Add [auth] and reload, or restart the gateway for a start-up token."
         return None
 
     def next_authenticator(self, settings: Settings) -> Authenticator:
         """It reads files, and raises StartupError."""
-        return Authenticator(settings.auth, self._token, earlier=self._authenticator)
+        return Authenticator(settings.auth, None if settings.auth else self._token, earlier=self._authenticator)
 
     def adopt(self, settings: Settings, authenticator: Authenticator, clusters: ClusterPlan) -> None:
         """Puts reloaded settings in place. It never waits, so that no request sees some without the others."""
@@ -98,6 +96,10 @@ class Backend:
             for each in (self.service, self.rate, self.subscriptions, self.sockets, self.downloads):
                 each.set_limits(settings.limits)
         self.settings, self._authenticator = settings, authenticator
+        if settings.auth and self._token:
+            # For good: it was printed, perhaps to a journal, so removing [auth] again must not bring it back.
+            self._token = None
+            log.warning("The start-up token is withdrawn, since the settings now have [auth].")
         self._keeping_keys.cancel()
         self._keeping_keys = self._upkeep.start(authenticator.keep_keys_fresh())
         self.fleet.reload(clusters)

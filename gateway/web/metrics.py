@@ -1,11 +1,12 @@
 """What `/metrics` reports. No label's value comes from a user or a request's text."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
 from adapters.cluster.fleet import Archive, Fleet
 from adapters.model.job import JobState
@@ -16,6 +17,7 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 class Metrics(Collector):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
+        self._clusters: Container[str] = ()
         ProcessCollector(registry=registry)
         requests = Counter(
             "hpcql_requests", "GraphQL requests.", ["transport", "operation", "result"], registry=registry
@@ -46,6 +48,7 @@ class Metrics(Collector):
         )
 
     def watch(self, fleet: Fleet, archive: Archive) -> None:
+        self._clusters = fleet.info
         self._registry.register(_FleetCollector(fleet, archive))
 
     def count_request(self, transport: str, operation: str, result: str, seconds: float) -> None:
@@ -67,10 +70,15 @@ class Metrics(Collector):
         self._fallbacks[cause].inc()
 
     def collect(self) -> Iterator[Metric]:
-        # The library's own switch for the `_created` series is global, and would change a host's metrics too.
         for metric in self._registry.collect():
-            metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
+            metric.samples = list(filter(self._is_shown, metric.samples))
             yield metric
+
+    def _is_shown(self, sample: Sample) -> bool:
+        """A removed cluster's series are left out here and not deleted, as its last commands would add them again."""
+        is_removed = "cluster" in sample.labels and sample.labels["cluster"] not in self._clusters
+        # The library's own switch for the `_created` series is global, and would change a host's metrics too.
+        return not (is_removed or sample.name.endswith("_created"))
 
     def render(self) -> bytes:
         return generate_latest(self)

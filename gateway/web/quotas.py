@@ -25,9 +25,11 @@ class RequestRate:
     def set_limits(self, limits: Limits) -> None:
         self._per_second = limits.requests_per_second
         self._burst = limits.request_burst or math.ceil(BURST_SECONDS * self._per_second)
+        # A bucket holds the time at which it is full again, which would mean another count under other limits.
+        self._bucket = f"requests:{self._per_second:g}:{self._burst}:"
 
     async def admit(self, viewer: Viewer) -> None:
-        if wait := await self._store.take_token(f"requests:{viewer.identity}", self._per_second, self._burst):
+        if wait := await self._store.take_token(self._bucket + viewer.identity, self._per_second, self._burst):
             what = f"This viewer has passed {self._per_second:g} requests a second"
             raise past_limit(HTTPStatus.TOO_MANY_REQUESTS, what, "requests_per_second", "Slow down", math.ceil(wait))
 

@@ -136,6 +136,11 @@ class JobCache:
 
     # ------------------------------------------------------------ writing
 
+    def inherit(self, earlier: "JobCache") -> None:
+        """For a new cache. The earlier reads answer no question, but a job that has left the queue is still known."""
+        self.listed, self._recent, self._recent_rows = earlier.listed, earlier._recent.copy(), earlier._recent_rows
+        self.valid_from = self._clock.monotonic()
+
     def invalidate(self, numbers: Collection[str]) -> None:
         """No read that has begun by now may answer for these jobs."""
         self._invalidated.update(dict.fromkeys(numbers, self._clock.monotonic()))

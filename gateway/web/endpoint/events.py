@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 import orjson
@@ -55,7 +56,10 @@ class EventStream:
             # Without `complete`, a client knows that there was more, and connects again.
             ending = _COMPLETE if is_complete else b""
         except Exception as error:
-            ending = _NEXT + orjson.dumps({"errors": error_entries(self._exchange.fail(error))}) + _END + _COMPLETE
+            ending = _NEXT + orjson.dumps({"errors": error_entries(self._exchange.fail(error))}) + _END
+            # A sign-in provider that cannot be asked has revoked nothing, so the client should come back.
+            if not (isinstance(error, Refusal) and error.status is HTTPStatus.SERVICE_UNAVAILABLE):
+                ending += _COMPLETE
         await self._send_body(ending, more=False)
 
     async def _supervise(

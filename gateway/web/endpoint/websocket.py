@@ -106,6 +106,8 @@ class Session:
         self._running: set[asyncio.Task[None]] = set()
         self._mutations: set[asyncio.Task[Any] | None] = set()
         """These are never cancelled: a client's leaving must not cut a submission in half."""
+        self._highest_limit = 0
+        """Of `max_subscriptions` while the socket has been open, since a reload that lowers it closes nothing."""
 
     async def run(self, authorization: str) -> None:
         """Serves the socket. It ends by raising Closing or a Refusal, once all of its operations have ended."""
@@ -153,8 +155,9 @@ class Session:
             return
         if operation_id in self._wanted:
             raise Closing(Close.DUPLICATE_ID, f"Subscriber for {operation_id} already exists")
+        self._highest_limit = max(self._highest_limit, self._backend.settings.limits.max_subscriptions)
         # A refused operation's task also waits while the client does not read, so these must not pile up.
-        if len(self._running) > self._backend.settings.limits.max_subscriptions + MAX_UNSENT_REFUSALS:
+        if len(self._running) > self._highest_limit + MAX_UNSENT_REFUSALS:
             raise Closing(Close.TRY_AGAIN_LATER, "Too many operations are waiting. See max_subscriptions.")
         task = asyncio.create_task(self._operate(operation_id, read_parameters(message.get("payload"))))
         self._wanted[operation_id] = task

@@ -1,7 +1,10 @@
 """Clusters that are added, removed and changed under a running fleet."""
 
 import asyncio
+import gc
+import weakref
 from contextlib import aclosing
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -112,20 +115,68 @@ async def test_what_waits_unread_is_not_sent_once_its_cluster_is_kept_to_others(
         assert sorted(await take(stream, 2)) == ["SOURCE b NOT_FOUND", "SYNCED"]
 
 
+@pytest.mark.parametrize(
+    ("change", "unrecorded"),
+    [(RECONNECTS, "CHANGED a:3 QUEUED COMPLETING"), ({"slurm": {"cluster": "other"}}, "MISSING a:3")],
+    ids=["the same scheduler", "perhaps another"],
+)
 @pytest.mark.parametrize("arguments", ["arrays: COLLAPSED", 'ids: ["a:1", "a:2", "a:3", "a:4"]'])
-async def test_a_subscriber_of_a_replaced_cluster_is_told_what_changed_meanwhile(stage, arguments):
+async def test_a_subscriber_of_a_replaced_cluster_is_told_what_changed_meanwhile(stage, arguments, change, unrecorded):
     stage.scene.queue = [job(1), job(2, "RUNNING"), job(3), job(4)]
     async with events(stage, arguments) as stream:
         await take(stream, 5)
         old, scene = stage.fleet.clusters["a"], await next_scene(stage)
         scene.queue, scene.accounting = [job(1, "RUNNING"), job(4)], [job(2, "FAILED")]
-        reload(stage, a=RECONNECTS)
+        reload(stage, a=change)
         assert stage.fleet.clusters["a"] is not old
-        told = ["CHANGED a:1 QUEUED RUNNING", "CHANGED a:2 RUNNING FAILED", "MISSING a:3"]
+        told = ["CHANGED a:1 QUEUED RUNNING", "CHANGED a:2 RUNNING FAILED", unrecorded]
         assert sorted(await take(stream, 3)) == told
         scene.queue = [job(1, "RUNNING"), job(4, "HELD")]
         assert await take(stream) == ["CHANGED a:4 QUEUED HELD"]
         assert old.sessions.statistics().subscribers == 0
+
+
+@pytest.mark.parametrize("arguments", ["arrays: COLLAPSED", 'ids: ["a:1"]'])
+async def test_a_job_that_left_during_reconnects_is_followed_until_accounting_has_its_end(stage, arguments):
+    stage.scene.queue = [job(1, "RUNNING")]
+    async with events(stage, arguments) as stream:
+        await take(stream, 2)
+        scene = await next_scene(stage)
+        for seconds in (7, 8):
+            reload(stage, a={"inventory_cache_seconds": seconds})
+        assert await take(stream) == ["CHANGED a:1 RUNNING COMPLETING"]
+        scene.accounting = [job(1, "FAILED")]
+        assert await take(stream) == ["CHANGED a:1 COMPLETING FAILED"]
+
+
+async def test_what_a_replaced_cluster_had_read_answers_no_question(tmp_path):
+    async with staged(tmp_path, cache_seconds=1000) as stage:
+        stage.scene.queue = [job(1), job(2)]
+        assert await stage.listed() == {"1": "QUEUED", "2": "QUEUED"}
+        stage.scene.queue = [job(1, "RUNNING"), job(2, "HELD")]
+        reload(stage, a=RECONNECTS)
+        assert (await stage.job(1))["state"] == "RUNNING"
+        assert await stage.listed() == {"1": "RUNNING", "2": "HELD"}
+
+
+async def test_a_subscription_keeps_no_replaced_clusters_jobs_in_memory(stage):
+    def are_freed():
+        gc.collect()
+        return not any(each() for each in caches)
+
+    caches = []
+    async with events(stage) as stream:
+        await take(stream)
+        for number in range(1, 4):
+            old = stage.fleet.clusters["a"]
+            caches.append(weakref.ref((await old.sessions.of(OWNER)).cache))
+            stage.scene = await next_scene(stage)
+            stage.scene.queue = [job(each + 1) for each in range(number)]
+            reload(stage, a={"inventory_cache_seconds": number})
+            # So that it is soon closed.
+            old.settings = SimpleNamespace(deadline_seconds=0.01)
+            assert await take(stream) == [f"CHANGED a:{number} QUEUED"]
+        await until(are_freed)
 
 
 async def test_changes_that_a_slow_subscriber_has_not_read_are_told_before_the_successors(stage):

@@ -36,6 +36,8 @@ def test_they_last_while_the_provider_gives_the_same_answer(provider, gateway, a
         closing = closing_of(websocket)
         assert (closing[0], words in closing[1]) == (code, True)
         assert [words in error_of(result)[1] for result in results] == [True]
+        # Without `complete` a client connects again, as it does after 1013.
+        assert results.is_complete == (code == 4403)
     wait_for(lambda: gateway.script.open_subscriptions == 0)
 
 

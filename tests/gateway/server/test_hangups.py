@@ -49,19 +49,27 @@ def status_for(gateway, token):
     ).status_code
 
 
-def test_the_start_up_token_and_the_command_line_outlast_reloads(tmp_path):
+def test_the_command_line_outlasts_reloads_and_the_start_up_token_does_until_auth_is_added(tmp_path):
     write(file := tmp_path / "hpcql.toml")
     with running("serve", "--config", file) as gateway:
-        reload(gateway, file, server={"port": 1, "shutdown_seconds": 9, "log_level": "debug"}, auth=auth("new"))
-        assert [status_for(gateway, each) for each in (gateway.token(), "new", "other")] == [200, 200, 401]
-        for line in ("restarted: server.shutdown_seconds.", "start-up token still works", '"level": "debug"'):
+        reload(gateway, file, limits={"max_aliases": 9})
+        with gateway.subscribe("subscription { jobEvents { kind } }") as results:
+            assert "data" in next(results)
+            reload(gateway, file, server={"port": 1, "shutdown_seconds": 9, "log_level": "debug"}, auth=auth("new"))
+            assert "withdrawn" in list(results)[-1]["errors"][0]["message"]
+        assert [status_for(gateway, each) for each in (gateway.token(), "new", "other")] == [401, 200, 401]
+        for line in ("restarted: server.shutdown_seconds.", "start-up token is withdrawn", '"level": "debug"'):
             wait_for(lambda line=line: line in gateway.log_text())
 
         for number in range(20):
-            write(file, clusters={f"c{number}": LOCAL})
+            write(file, clusters={f"c{number}": LOCAL}, auth=auth("newer"))
             gateway.process.send_signal(signal.SIGHUP)
-        wait_for(lambda: gateway.ask("{ clusters { id } }") == {"clusters": [{"id": "c19"}]})
-        assert status_for(gateway, "new") == 401
+        wait_for(lambda: '"clusters_added": ["c19"]' in gateway.log_text())
+        assert [status_for(gateway, each) for each in ("new", "newer")] == [401, 200]
+        write(file)
+        gateway.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "Nobody can sign in" in gateway.log_text())
+        assert status_for(gateway, gateway.token()) == 401
 
         gateway.process.terminate()
         assert exit_code_under_hangups(gateway.process) == 0

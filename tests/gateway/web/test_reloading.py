@@ -13,6 +13,7 @@ from starlette.routing import Mount
 from gateway import StartupError, create_app
 from gateway.common.tokens import digest
 from gateway.web import reloading
+from gateway.web.endpoint.websocket import MAX_UNSENT_REFUSALS
 from tests.gateway.hosting import on_stock_uvicorn
 from tests.gateway.provider import running_provider
 from tests.gateway.scripted import EVENTS, VIEWER, Script, ScriptedGateway, closing_of, error_of, hear, start
@@ -138,6 +139,26 @@ def test_new_limits_hold_for_a_query_that_was_cached_and_close_nothing():
         assert is_still_served(kept)
         gateway.reload(settings(limits={"requests_per_second": 0.001, "request_burst": 1}))
         assert "requests_per_second" in error_of([gateway.post(VIEWER) for _ in range(2)][-1])[1]
+        gateway.reload(settings())
+        assert gateway.ask(VIEWER)["viewer"]["user"] == "alice"
+
+
+def test_a_socket_that_is_far_over_a_lowered_limit_is_refused_more_and_stays_open():
+    with hosted(settings()) as gateway, gateway.signed_in() as kept:
+        for number in range(many := MAX_UNSENT_REFUSALS + 2):
+            start(kept, str(number), EVENTS, batches=0)
+        wait_for(lambda: gateway.script.open_subscriptions == many)
+        gateway.reload(settings(limits={"max_subscriptions": 1}))
+        start(kept, "more", EVENTS, batches=0)
+        assert "max_subscriptions" in hear(kept)["payload"][0]["message"]
+        assert gateway.script.open_subscriptions == many
+
+
+def test_the_metrics_no_longer_name_a_removed_cluster():
+    with hosted(settings()) as gateway:
+        wait_for(lambda: 'hpcql_commands_total{cluster="a"' in gateway.http.get("/metrics").text)
+        gateway.reload(settings(clusters={"b": settings()["clusters"]["a"]}))
+        assert 'cluster="a"' not in gateway.http.get("/metrics").text
 
 
 def test_a_bad_file_changes_nothing_and_is_logged_with_no_secret(tmp_path, caplog):
