@@ -70,6 +70,7 @@ async def live_events(
                 if not is_synced and all(feed.has_reported for feed in feeds.values()):
                     is_synced = True
                     yield Batch([Event(EventKind.SYNCED)])
+                    continue  # A cluster may have been replaced meanwhile, and the old one is then asked no more.
                 if not following.takes_all and all(feed.is_over for feed in feeds.values()):
                     return
                 name, found = await feeds.inbox.get()
