@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import Host, Port
-from gateway.common.errors import StartupError
 from gateway.server.signals import exit_on_signals, ignore_signals
 from gateway.server.tuning import pause_collector
 
@@ -21,23 +20,20 @@ def demo(
     exit_on_signals()
     pause_collector()
 
-    from adapters.model.problem import ProblemError
     from gateway.auth.startup import take_startup_token
     from gateway.common.logs import configure_logs
     from gateway.demo import demo_clusters
     from gateway.server.listener import listen
     from gateway.settings import Settings, parse_settings
+    from gateway.settings.options import with_address
 
-    server = Settings().server
+    server = with_address(Settings(), host, port).server
     configure_logs(server.log_level, server.log_format)
     token = take_startup_token(None)
     with ExitStack() as stack:
-        listener = stack.enter_context(listen(host or server.host, server.port if port is None else port))
-        try:
-            # The server's modules take about as long to import as the clusters take to start.
-            document = stack.enter_context(demo_clusters(jobs, lambda: import_module("gateway.server.serving")))
-        except ProblemError as error:
-            raise StartupError(str(error)) from None
+        listener = stack.enter_context(listen(server.host, server.port))
+        # The server's modules take about as long to import as the clusters take to start.
+        document = stack.enter_context(demo_clusters(jobs, lambda: import_module("gateway.server.serving")))
         stack.callback(ignore_signals)
 
         from gateway.server.serving import run_gateway

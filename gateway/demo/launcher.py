@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input
+from gateway.common.errors import StartupError
 from gateway.demo.session import kill_session
 
 DEFAULT_JOBS = 400
@@ -23,13 +23,13 @@ _STOP_SECONDS = 10
 def demo_clusters(jobs: int | None = None, meanwhile: Callable[[], object] = lambda: None) -> Iterator[dict[str, Any]]:
     """Yields the settings that reach them. `jobs` is the number of unfinished made-up jobs on all of them together.
 
-    `meanwhile` is called while their process starts.
+    `meanwhile` is called while their process starts. Raises StartupError.
     """
     from adapters.schedulers.registry import SCHEDULERS  # The host imports this module, and starts sooner without it.
 
     jobs = DEFAULT_JOBS if jobs is None else jobs
     if not 0 <= jobs <= MAX_JOBS:
-        raise bad_input("jobs", f"The demo holds from 0 to {MAX_JOBS:,} made-up jobs, not {jobs:,}.")
+        raise StartupError(f"The demo holds from 0 to {MAX_JOBS:,} made-up jobs, not {jobs:,}.")
     folder = Path(tempfile.mkdtemp(prefix="hpcql-demo-")).resolve()
     # The host tidies up and leaves when its stdin closes, which it does however this process ends.
     host = subprocess.Popen(
@@ -39,7 +39,8 @@ def demo_clusters(jobs: int | None = None, meanwhile: Callable[[], object] = lam
         env={
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            # As this process does, which under `python -E` ignores the variable. Compiling doubles the host's start.
+            # The host keeps its bytecode if this process does, which under `python -E` ignores the variable.
+            # Compiling anew would double the host's start.
             "PYTHONDONTWRITEBYTECODE": "1" if sys.dont_write_bytecode else "",
         },
         start_new_session=True,
@@ -48,7 +49,7 @@ def demo_clusters(jobs: int | None = None, meanwhile: Callable[[], object] = lam
         meanwhile()
         settings = host.stdout.readline() if host.stdout else b""
         if not settings:
-            raise ProblemError(Problem(ProblemCode.INTERNAL, "The simulated clusters did not start: see above."))
+            raise StartupError("The simulated clusters did not start: see above.")
         yield json.loads(settings)
     finally:
         with suppress(subprocess.TimeoutExpired):

@@ -1,6 +1,7 @@
 """Reads command lines and scripts' directives, in each of the schedulers' styles."""
 
 import os
+import re
 import shlex
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,10 @@ class Options:
     def get(self, name: str) -> str | None:
         """The last one wins."""
         return next(reversed(self.all(name)), None)
+
+    def pairs(self, name: str) -> dict[str, str]:
+        """Of an option that takes `KEY=VALUE,KEY=VALUE`, perhaps several times."""
+        return dict(pair.partition("=")[::2] for each in self.all(name) for pair in each.split(","))
 
     def over(self, weaker: "Options") -> "Options":
         """A command line over a script's directives."""
@@ -71,6 +76,14 @@ def parse_options(
         options.given.append((name, " ".join(values)))
     options.operands.extend(rest)
     return options
+
+
+def read_span(text: str) -> range | None:
+    """An array's indices from `FIRST[-LAST[:STEP]]`. None if the text is anything else, or LAST is below FIRST."""
+    match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", text, re.ASCII)
+    if match is None:
+        return None
+    return range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)) or None
 
 
 def directive_words(script: bytes, prefix: str, *, anywhere: bool = False) -> list[str]:

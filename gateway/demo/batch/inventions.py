@@ -1,8 +1,11 @@
-"""What made-up jobs ask for."""
+"""What made-up jobs ask for, and how they exit."""
 
 from random import Random
+from signal import SIGKILL
 
+from adapters.model.job import JobOutcome
 from gateway.demo.batch.job import Request
+from gateway.demo.batch.quirks import Quirks
 from gateway.demo.batch.site import GIB, HOUR, Site
 
 _GROUPS = {
@@ -37,3 +40,10 @@ def invent_request(
         gpus_per_node=random.choice((1, 1, 2)) if queue.name == "gpu" else 0,
         memory_per_node=cpus * random.choice((1, 2, 4)) * GIB,
     )
+
+
+def invent_exit(random: Random, quirks: Quirks, outcome: JobOutcome) -> tuple[int | None, int | None]:
+    """The exit code or else the signal of a task that ended with this outcome."""
+    exit_code = {JobOutcome.SUCCEEDED: 0, JobOutcome.FAILED: random.choice((1, 1, 2, 127))}.get(outcome)
+    signals = {JobOutcome.CANCELLED: quirks.cancel_signal, JobOutcome.TIMED_OUT: quirks.limit_signal}
+    return exit_code, int(signals.get(outcome, SIGKILL)) if exit_code is None else None

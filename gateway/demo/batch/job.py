@@ -72,7 +72,7 @@ class Task:
     held: bool = False
     """A running task may have a hold too, which counts if it is requeued."""
     pretext: tuple[JobState, ReasonCode] | None = None
-    """Keeps it waiting although nothing else does."""
+    """A state and a reason that keep it waiting, whatever its request allows: a made-up one, or an error."""
     error: str | None = None
     """Why it could not be started."""
     started_at: float | None = None
@@ -90,6 +90,7 @@ class Task:
     cpu_seconds: float = 0
     peak_memory: int = 0
     texts: dict[Hashable, str] | None = None
+    """What `cached` has rendered. Whoever changes the task sets it to None."""
 
     @property
     def number(self) -> int:

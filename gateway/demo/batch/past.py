@@ -9,15 +9,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from random import Random
-from signal import SIGKILL
 
 from adapters.model.job import JobOutcome, JobState
-from gateway.demo.batch.inventions import invent_request
+from gateway.demo.batch.inventions import invent_exit, invent_request
 from gateway.demo.batch.job import Job, Request, Task
 from gateway.demo.batch.quirks import Quirks
-from gateway.demo.batch.site import GIB, HOUR, Site
+from gateway.demo.batch.site import DAY, GIB, HOUR, Site
 
-DAY = 24 * HOUR
 DAYS = 366
 NUMBERS_A_DAY = 100
 
@@ -105,12 +103,12 @@ class _Day:
         for position, index in enumerate(indices or [None]):
             takes_number = self._quirks.tasks_take_numbers and position < len(indices) - 1
             task = Task(job, request, index, number + 1 + position if takes_number else number)
-            self._live(task, int(started_at) + 20 * position, share_of_limit)
+            self._run_to_end(task, int(started_at) + 20 * position, share_of_limit)
             job.tasks.append(task)
         job.finished_at = max(task.finished_at or 0 for task in job.tasks)
         return job
 
-    def _live(self, task: Task, at: float, share_of_limit: float) -> None:
+    def _run_to_end(self, task: Task, at: float, share_of_limit: float) -> None:
         random, limit = self._random, task.request.time_limit or HOUR
         outcome = random.choices(
             (JobOutcome.SUCCEEDED, JobOutcome.FAILED, JobOutcome.TIMED_OUT, random.choice(self._quirks.failures)),
@@ -126,14 +124,12 @@ class _Day:
         self._run(task, at, seconds, outcome)
 
     def _run(self, task: Task, at: float, seconds: float, outcome: JobOutcome) -> None:
-        random, request, quirks = self._random, task.request, self._quirks
+        random, request = self._random, task.request
         nodes = [node for node in self._site.nodes.values() if bool(node.gpus) == bool(request.gpus)]
         task.nodes = tuple(sorted(node.name for node in random.sample(nodes, request.node_count)))
         task.state, task.outcome = JobState.FINISHED, outcome
         task.started_at, task.finished_at = at, at + max(int(seconds), 1)
-        task.exit_code = {JobOutcome.SUCCEEDED: 0, JobOutcome.FAILED: random.choice((1, 1, 2, 127))}.get(outcome)
-        signals = {JobOutcome.CANCELLED: quirks.cancel_signal, JobOutcome.TIMED_OUT: quirks.limit_signal}
-        task.signal = int(signals.get(outcome, SIGKILL)) if task.exit_code is None else None
+        task.exit_code, task.signal = invent_exit(random, self._quirks, outcome)
         busy_cpus = 1 if request.owner in _WASTEFUL_USERS else request.cpus
         task.cpu_seconds = round(task.elapsed(at) * busy_cpus * random.betavariate(9, 1.5), 3)
         share_of_memory = 1 if outcome is JobOutcome.OUT_OF_MEMORY else random.uniform(0.05, 0.9)

@@ -12,17 +12,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
-from signal import SIGKILL
 
 from adapters.model.job import JobOutcome, JobState, ReasonCode
 from adapters.model.spec import DependencyCondition
-from gateway.demo.batch.inventions import invent_request
+from gateway.demo.batch.inventions import invent_exit, invent_request
 from gateway.demo.batch.job import Dependency, Job, Request, Task
-from gateway.demo.batch.past import DAY, Past
+from gateway.demo.batch.past import Past
 from gateway.demo.batch.processes import Launch
 from gateway.demo.batch.queue import BatchQueue
 from gateway.demo.batch.quirks import Quirks
-from gateway.demo.batch.site import GIB, HOUR
+from gateway.demo.batch.site import DAY, GIB, HOUR
 
 MAX_HISTORY = 1000
 # Seats past these only wait, as in any deep queue. The user's own are fewer still, since each has an output file.
@@ -74,7 +73,7 @@ class Population:
         if self._size:
             self._batch.past = Past(self._batch.site, self._batch.quirks, until=now - DAY)
         for seat in range(recent):
-            self._recall(seat, now - 23 * HOUR * (1 - seat / recent) ** 2 - 60)
+            self._add_to_history(seat, now - 23 * HOUR * (1 - seat / recent) ** 2 - 60)
         for seat in range(self._size):
             self._seat(seat, now - 60 - 1200 * (1 - seat / self._size), now)
 
@@ -104,8 +103,7 @@ class Population:
         is_mine = seat < _SHARED_SEATS and sum(divmod(seat, len(self._roles))) % 4 == 0
         return invent_request(self._random, self._batch.site, is_mine=is_mine)
 
-    def _recall(self, seat: int, ended_at: float) -> None:
-        """Adds a job to the history."""
+    def _add_to_history(self, seat: int, ended_at: float) -> None:
         request = self._request(seat)
         ran = (request.time_limit or HOUR) * min(self._random.uniform(0.02, 1.1), 1)
         job = self._batch.submit(request, made_up_at=ended_at - ran - self._random.uniform(5, 900))
@@ -117,7 +115,7 @@ class Population:
     def _seat(self, seat: int, submitted_at: float, now: float) -> None:
         role = self._role(seat)
         plain = self._request(seat)
-        request = self._cast(plain, role, now)
+        request = self._fitted_to_role(plain, role, now)
         job = self._batch.submit(request, made_up_at=submitted_at)
         for dependency in job.waits_for:
             self._dependents.setdefault(dependency.number, []).append(job)
@@ -131,7 +129,7 @@ class Population:
             self._newest_running = job
         self._plan(seat, job, now)
 
-    def _cast(self, request: Request, role: _Role, now: float) -> Request:
+    def _fitted_to_role(self, request: Request, role: _Role, now: float) -> Request:
         """The request, changed so that it really has the role's reason to wait, where it can."""
         if role.is_array:
             indices = range(1, self._random.choice((8, 12, 20)) + 1)
@@ -194,9 +192,7 @@ class Population:
             outcome = JobOutcome.TIMED_OUT
         elif outcome is None:
             outcome = JobOutcome.SUCCEEDED if self._random.random() < 0.7 else self._random.choice(quirks.failures)
-        exit_code = {JobOutcome.SUCCEEDED: 0, JobOutcome.FAILED: self._random.choice((1, 1, 2, 127))}.get(outcome)
-        signals = {JobOutcome.CANCELLED: quirks.cancel_signal, JobOutcome.TIMED_OUT: quirks.limit_signal}
-        signal = int(signals.get(outcome, SIGKILL)) if exit_code is None else None
+        exit_code, signal = invent_exit(self._random, quirks, outcome)
         task.cpu_seconds = ran * task.request.cpus * self._random.uniform(0.5, 1)
         self._write(task, "converged\n" if exit_code == 0 else "stopped before it converged\n")
         self._batch.finish(task, outcome, at, exit_code=exit_code, signal=signal)

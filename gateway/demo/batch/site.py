@@ -6,8 +6,10 @@ from pathlib import Path
 
 from gateway.demo.batch.job import Request, Task
 
+MIB = 2**20
 GIB = 2**30
 HOUR = 3600
+DAY = 24 * HOUR
 MAX_ARRAY_TASKS = 10_000
 
 

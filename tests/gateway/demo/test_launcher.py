@@ -1,12 +1,13 @@
 import os
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import paramiko
 import pytest
 
-from adapters.model.problem import ProblemError
+from gateway.common.errors import StartupError
 from gateway.demo import MAX_JOBS, demo_clusters
 from tests.serving import running, wait_for
 
@@ -63,8 +64,19 @@ def test_only_the_key_made_at_start_up_logs_in(settings):
 
 @pytest.mark.parametrize("jobs", [-1, MAX_JOBS + 1])
 def test_a_number_of_jobs_out_of_range_is_refused(jobs):
-    with pytest.raises(ProblemError, match="from 0 to 100,000"), demo_clusters(jobs):
+    with pytest.raises(StartupError, match="from 0 to 100,000"), demo_clusters(jobs):
         pass
+
+
+def test_nothing_is_left_after_a_ctrl_c_while_the_clusters_start(tmp_path, monkeypatch):
+    def interrupt():
+        wait_for(lambda: list(tmp_path.glob("*/*")))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt), demo_clusters(0, interrupt):
+        pass
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_five_simulated_clusters_share_the_jobs_and_have_a_custom_field_and_output():

@@ -105,7 +105,7 @@ def _job(call: Call, job: Job) -> str:
         tags(JB_cwd=request.work_dir),
         _path("JB_stderr_path_list", request.stderr),
         tags(JB_deadline=0, JB_execution_time=int(request.start_after or 0), JB_reserve="false"),
-        tags(JB_restart=1 if request.rerunnable else 2, JB_pe=words.environment(request)),
+        tags(JB_restart=1 if request.rerunnable else 2, JB_pe=words.parallel_environment(request)),
         items("JB_ja_structure", "task_id_range", [tags(RN_min=indices[0], RN_max=indices[-1], RN_step=step)]),
         tags(JB_type=128 if job.is_array else 0, JB_ja_task_concurrency=request.max_running or 0),
     )

@@ -114,7 +114,7 @@ def _shown(site: Site, option: str, name: str) -> str:
         return _table({"hostname": name, "complex_values": f"slots={node.cpus}{gpus}", "processors": node.cpus})
     if option == "-sq" and (queue := site.queues.get(name)):
         limit = clock(queue.max_time) if queue.max_time else "INFINITY"
-        offers = {"qtype": "BATCH INTERACTIVE", "pe_list": " ".join(words.ENVIRONMENTS), "rerun": "TRUE"}
+        offers = {"qtype": "BATCH INTERACTIVE", "pe_list": " ".join(words.PARALLEL_ENVIRONMENTS), "rerun": "TRUE"}
         offers["shell"] = "/bin/sh"
         return _table({"qname": name, "hostlist": "@allhosts", **offers, "h_rt": limit})
     raise RefusalError(f'"{name}" does not exist')

@@ -42,7 +42,7 @@ def qacct(call: Call) -> Answer:
 
 
 def _record(call: Call, task: Task) -> str:
-    request, environment = task.request, words.environment(task.request)
+    request, environment = task.request, words.parallel_environment(task.request)
     failed, status = "0", str(task.exit_code)
     if task.signal is not None:
         failed, status = "100 : assumedly after job", f"{128 + task.signal} ({strsignal(task.signal)})"

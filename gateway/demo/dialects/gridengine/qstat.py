@@ -82,7 +82,7 @@ def _row(call: Call, task: Task, tasks: str | None) -> str:
     text += tags(tickets=0, JB_override_tickets=0, JB_jobshare=0, otickets=0, ftickets=0, stickets=0)
     place = f"{request.queue}@{task.nodes[0]}" if task.nodes else ""
     text += tags(JAT_share="0.00000", queue_name=place, slots=request.cpus, tasks=tasks, full_job_name=request.name)
-    if environment := words.environment(request):
+    if environment := words.parallel_environment(request):
         for name in ("requested_pe", "granted_pe")[: 1 + task.is_active]:
             text += tag(name, request.cpus, f' name="{environment}"')
     for name, value in words.requests(request).items():

@@ -9,8 +9,8 @@ from adapters.model.spec import DependencyCondition
 from gateway.demo.batch.job import Dependency, Request
 from gateway.demo.batch.site import MAX_ARRAY_TASKS, Fault, Site
 from gateway.demo.dialect import Answer, Call, RefusalError, RejectionError
-from gateway.demo.dialects.gridengine.words import ENVIRONMENTS, parse_date
-from gateway.demo.options import OptionError, Options, directive_words, parse_options
+from gateway.demo.dialects.gridengine.words import PARALLEL_ENVIRONMENTS, parse_date
+from gateway.demo.options import OptionError, Options, directive_words, parse_options, read_span
 
 _FLAGS = ("-terse", "-hard", "-h", "-cwd", "-V", "-notify")
 _VALUED = ("-N", "-q", "-A", "-P", "-l", "-wd", "-o", "-e", "-j", "-r", "-a", "-t", "-tc", "-hold_jid", "-ar", "-ac")
@@ -52,14 +52,14 @@ def _request(call: Call, options: Options) -> Request:
     folder = options.get("-wd") or (call.cwd if "-cwd" in options else site.home(site.user))
     awaited = [int(each) for ids in options.all("-hold_jid") for each in ids.split(",") if each.isdecimal()]
     throttle = options.get("-tc") or ""
-    own = {"context": _pairs(options, "-ac"), "merged": _is_yes(options.get("-j")), "any_queue": "-q" not in options}
+    own = {"context": options.pairs("-ac"), "merged": _is_yes(options.get("-j")), "any_queue": "-q" not in options}
     own["shell"] = _without_host(options.get("-S"))
     fields: dict[str, Any] = {"name": "STDIN", "queue": site.default_queue.name, **changes(site, options, cpus, own)}
     request = Request(
         owner=site.user,
         work_dir=posixpath.join(call.cwd, folder),
         script=call.stdin,
-        environment=(dict(call.env) if "-V" in options else {}) | _pairs(options, "-v"),
+        environment=(dict(call.env) if "-V" in options else {}) | options.pairs("-v"),
         stdout=_without_host(options.get("-o")),
         stderr=_without_host(options.get("-e")),
         node_count=nodes,
@@ -90,7 +90,7 @@ def changes(site: Site, options: Options, cpus: int, own: Mapping[str, Any]) -> 
     fields: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     fields["own"] = {**own, **({"any_queue": False} if queue else {})}
     if "-l" in options:
-        requests = _pairs(options, "-l")
+        requests = options.pairs("-l")
         for resource, value in requests.items():
             if resource not in _FORMATS:
                 raise RejectionError(f'unknown resource "{resource}"')
@@ -102,10 +102,6 @@ def changes(site: Site, options: Options, cpus: int, own: Mapping[str, Any]) -> 
         fields["gpus_per_node"] = int(requests.get("gpu", 0))
         fields["own"]["requests"] = requests | ({"h_rt": str(limit)} if limit else {})
     return fields
-
-
-def _pairs(options: Options, name: str) -> dict[str, str]:
-    return dict(pair.partition("=")[::2] for each in options.all(name) for pair in each.split(","))
 
 
 def _is_yes(text: str | None) -> bool:
@@ -127,20 +123,19 @@ def _slots(given: str | None) -> tuple[int, int]:
     if given is None:
         return 1, 1
     name, _, slots = given.partition(" ")
-    if name not in ENVIRONMENTS:
+    if name not in PARALLEL_ENVIRONMENTS:
         raise RejectionError(f'job rejected: the requested parallel environment "{name}" does not exist')
     if not slots.isdecimal() or not int(slots):
         raise OptionError(slots)
-    each = ENVIRONMENTS[name] or int(slots)
+    each = PARALLEL_ENVIRONMENTS[name] or int(slots)
     return -(-int(slots) // each), each
 
 
 def _tasks(given: str | None) -> range | None:
     if given is None:
         return None
-    match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", given, re.ASCII)
-    if match is None or int(match[2] or match[1]) < int(match[1]):
+    if (span := read_span(given)) is None:
         raise OptionError(given)
-    if not int(match[1]):
+    if not span.start:
         raise RejectionError("job rejected: 0 is an invalid task id")
-    return range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+    return span

@@ -9,7 +9,7 @@ from gateway.demo.dialect import Call, RefusalError
 
 VERSION = "SGE 8.1.9"
 # One parallel environment for a single node, and one for each number of slots on each of several.
-ENVIRONMENTS = {"smp": None} | {f"mpi_{slots}": slots for slots in (1, 2, 4, 8, 16, 32, 64)}
+PARALLEL_ENVIRONMENTS = {"smp": None} | {f"mpi_{slots}": slots for slots in (1, 2, 4, 8, 16, 32, 64)}
 
 
 def tag(name: str, value: object, attributes: str = "") -> str:
@@ -48,7 +48,7 @@ def is_in_error(task: Task) -> bool:
     return task.pretext is not None and task.pretext[0] is JobState.BLOCKED
 
 
-def environment(request: Request) -> str | None:
+def parallel_environment(request: Request) -> str | None:
     if request.node_count > 1:
         return f"mpi_{request.cpus_per_node}"
     return "smp" if request.cpus > 1 else None

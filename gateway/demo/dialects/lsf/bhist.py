@@ -5,9 +5,10 @@ from functools import partial
 from adapters.model.job import JobOutcome
 from gateway.demo.batch.job import Task
 from gateway.demo.batch.queue import BatchQueue
+from gateway.demo.batch.site import MIB
 from gateway.demo.dialect import Answer, Call, RefusalError
 from gateway.demo.dialects.lsf import words
-from gateway.demo.dialects.lsf.words import FAILURE, MIB
+from gateway.demo.dialects.lsf.words import FAILURE
 from gateway.demo.options import Options, parse_options
 
 _WIDTH = 79

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from gateway.demo.batch.job import Task
+from gateway.demo.batch.site import MIB
 from gateway.demo.dialect import Answer, Call, RefusalError
 from gateway.demo.dialects.lsf import words
-from gateway.demo.dialects.lsf.words import FAILURE, MIB
+from gateway.demo.dialects.lsf.words import FAILURE
 from gateway.demo.options import parse_options
 
 _FIELDS = frozenset(
@@ -147,7 +148,7 @@ def _run_fields(call: Call, task: Task) -> dict[str, object]:
         "NEXEC_HOST": len(task.nodes),
         "NALLOC_SLOT": request.cpus,
         "SLOTS": request.cpus,
-        "GPU_NUM": request.gpus_per_node * len(task.nodes),
+        "GPU_NUM": request.gpus,
         "CPU_USED": f"{task.cpu_seconds:.1f} second(s)",
         "MAX_MEM": task.peak_memory and f"{task.peak_memory // MIB} Mbytes",
         "EFFECTIVE_RESREQ": words.requirement(request),

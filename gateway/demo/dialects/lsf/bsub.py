@@ -10,11 +10,11 @@ from adapters.schedulers.common.units import parse_size
 from adapters.schedulers.lsf.directives import split_flag
 from gateway.demo.batch.job import Dependency, Request
 from gateway.demo.batch.queue import BatchQueue
-from gateway.demo.batch.site import MAX_ARRAY_TASKS, Fault
+from gateway.demo.batch.site import MAX_ARRAY_TASKS, MIB, Fault
 from gateway.demo.dialect import Answer, Call, RefusalError, RejectionError
 from gateway.demo.dialects.lsf import words
-from gateway.demo.dialects.lsf.words import FAILURE, MIB
-from gateway.demo.options import OptionError, Options, directive_words, parse_options
+from gateway.demo.dialects.lsf.words import FAILURE
+from gateway.demo.options import OptionError, Options, directive_words, parse_options, read_span
 
 _CHANGEABLE = dict.fromkeys(("-J", "-q", "-P", "-W"), 1)
 _KNOWN = {
@@ -31,7 +31,6 @@ _FAULTS = {
     Fault.ARRAY_TOO_LARGE: "Job array index too large",
 }
 _NAME = re.compile(r"([^\[\]]*)(?:\[([^\[\]]+)\](?:%(\d{1,9}))?)?", re.ASCII)
-_SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _LONGEST_COMMAND = 4094
 
 
@@ -145,13 +144,12 @@ def _name(text: str) -> tuple[str, list[int] | None, int | None]:
         raise RejectionError("Bad job name")
     name, spans, limit = match.groups()
     indices: set[int] = set()
-    for span in map(_SPAN.fullmatch, spans.split(",") if spans else ()):
-        if span is None or not 0 < int(span[1]) <= int(span[2] or span[1]):
+    for span in map(read_span, spans.split(",") if spans else ()):
+        if span is None or not span.start:
             raise RejectionError("Bad job name")
-        some = range(int(span[1]), int(span[2] or span[1]) + 1, int(span[3] or 1))
-        if len(some) > MAX_ARRAY_TASKS:
+        if len(span) > MAX_ARRAY_TASKS:
             raise RejectionError(_FAULTS[Fault.ARRAY_TOO_LARGE])
-        indices.update(some)
+        indices.update(span)
     return name, sorted(indices) or None, int(limit) if limit else None
 
 

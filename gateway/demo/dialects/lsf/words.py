@@ -5,11 +5,11 @@ import re
 from adapters.model.job import JobOutcome, JobState, ReasonCode
 from adapters.model.spec import DependencyCondition
 from gateway.demo.batch.job import Job, Request, Task
+from gateway.demo.batch.site import MIB
 from gateway.demo.dialect import RefusalError
 
 VERSION = "IBM Spectrum LSF Standard 10.1.0.14, Apr 20 2023"
 FAILURE = 255
-MIB = 2**20
 HOST_GROUPS = {"cpu_hosts": "node", "gpu_hosts": "gpu"}
 """Each group holds the nodes whose names start so."""
 CONDITIONS = {

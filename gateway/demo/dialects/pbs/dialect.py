@@ -7,7 +7,7 @@ from pathlib import Path
 from adapters.model.job import JobOutcome, ReasonCode
 from gateway.demo.batch.job import Job, Request, Task
 from gateway.demo.batch.quirks import Quirks
-from gateway.demo.batch.site import Fault, Node
+from gateway.demo.batch.site import MAX_ARRAY_TASKS, Fault, Node
 from gateway.demo.dialect import Answer, Call, Handler, RefusalError
 from gateway.demo.dialects.pbs.records import Records
 from gateway.demo.dialects.pbsfamily.attributes import block, job_id, size
@@ -38,7 +38,7 @@ class PbsDialect(FamilyDialect):
     settings = {"pbs": {"gpu_type_resource": "gpu_model"}}
     version_banner = "pbs_version = 23.06.06\n"
     server_settings = {
-        "max_array_size": 10000,
+        "max_array_size": MAX_ARRAY_TASKS,
         "pbs_version": "23.06.06",
         "job_history_enable": True,
         "job_history_duration": "9600:00:00",

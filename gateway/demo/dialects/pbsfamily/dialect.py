@@ -197,7 +197,7 @@ class FamilyDialect(Dialect):
         return RefusalError(f"{command}: illegal {option} value\nusage: {command} [-a date_time] ...", 2)
 
     def refusal(self, complaint: Complaint | Fault, detail: str = "") -> RefusalError:
-        """qsub's."""
+        """How qsub turns a job down."""
         words, exit_code = self.complaints[complaint]
         return RefusalError(f"qsub: {words}{detail}", exit_code)
 

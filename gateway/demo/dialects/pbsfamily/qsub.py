@@ -28,7 +28,7 @@ class Submission:
         # Both qsubs take a line that starts with a colon for a comment.
         written = parse_options(directive_words(re.sub(rb"(?m)^:", b"#", call.stdin), "#PBS"), known, getopt=True)
         self.options: Options = parse_options(call.arguments, known, getopt=True).over(written)
-        self.resources = self._settings("-l")
+        self.resources = self.options.pairs("-l")
         dialect.check_name("qsub", self.options)
         for name in self.resources.keys() - resources - {"walltime", "cput", "mem", "ncpus"}:
             raise dialect.refusal(Complaint.UNKNOWN_RESOURCE, f" Resource_List.{name}")
@@ -73,10 +73,6 @@ class Submission:
         job = dialect.batch.submit(request)
         return Answer(job_id(dialect.site, job.number, "" if job.is_array else None) + "\n")
 
-    def _settings(self, option: str) -> dict[str, str]:
-        pairs = (each.partition("=") for value in self.options.all(option) for each in value.split(","))
-        return {name: value for name, _, value in pairs}
-
     def _path(self, option: str) -> str | None:
         path = self.options.get(option)
         return path and posixpath.join(self._call.cwd, path)
@@ -84,7 +80,7 @@ class Submission:
     def _environment(self) -> dict[str, str]:
         env = self._call.env
         copied = {f"PBS_O_{name}": env[name] for name in ("MAIL", "TZ") if name in env}
-        named = {name: value or env.get(name, "") for name, value in self._settings("-v").items()}
+        named = {name: value or env.get(name, "") for name, value in self.options.pairs("-v").items()}
         return {**(env if "-V" in self.options else {}), **copied, **named}
 
     def _dependencies(self) -> list[Dependency]:

@@ -1,7 +1,7 @@
 """What `scontrol show`, sacctmgr and sinfo say of the cluster."""
 
 from gateway.demo.batch.queue import BatchQueue
-from gateway.demo.batch.site import Node
+from gateway.demo.batch.site import MIB, Node
 from gateway.demo.dialect import Answer, Call, RefusalError
 from gateway.demo.dialects.slurm import policy, words
 from gateway.demo.dialects.slurm.records import options_of
@@ -72,7 +72,7 @@ def _node(node: Node, partitions: str) -> str:
     return (
         f"NodeName={node.name} Arch=x86_64 CPUAlloc={node.cpus_in_use} CPUEfctv={node.cpus} CPUTot={node.cpus} "
         f"AvailableFeatures={features} ActiveFeatures={features} {gres} Version={words.VERSION} "
-        f"RealMemory={node.memory // words.MIB} AllocMem={node.memory_in_use // words.MIB} State={state} "
+        f"RealMemory={node.memory // MIB} AllocMem={node.memory_in_use // MIB} State={state} "
         f"Partitions={partitions}\n"
     )
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from adapters.model.job import ReasonCode
 from gateway.demo.batch.job import Request
 from gateway.demo.batch.queue import BatchQueue
+from gateway.demo.batch.site import DAY, HOUR, MIB
 from gateway.demo.dialect import Answer, Call, RejectionError
 from gateway.demo.dialects.slurm import words
 from gateway.demo.dialects.slurm.records import options_of
 
-DAY = 86400
 RUNNING_JOBS_A_USER, SUBMITTED_JOBS_A_USER, CPUS_A_USER = 5000, 50_000, 1024
 
 
@@ -47,7 +47,7 @@ def check_qos(name: str, request: Request) -> None:
     qos = QOS.get(name)
     if qos is None or (qos.accounts and request.account not in qos.accounts):
         raise RejectionError("Invalid qos specification")
-    nodes, memory = request.node_count, (request.memory_per_node or 0) // words.MIB
+    nodes, memory = request.node_count, (request.memory_per_node or 0) // MIB
     asked = {"node": nodes, "cpu": request.cpus, "gres/gpu": request.gpus_per_node * nodes, "mem": memory * nodes}
     if (
         any(asked[resource] > most for resource, most in {"cpu": CPUS_A_USER, **qos.most}.items())
@@ -126,9 +126,9 @@ def _user_limits(batch: BatchQueue, qos: str, users: Sequence[str]) -> str:
 
 def reservations(batch: BatchQueue) -> dict[str, tuple[float, float, tuple[str, ...], str]]:
     """By name: the start, the end, the nodes and the flags. They always lie ahead, so that they hold up no job."""
-    morning, nodes = time.time() // DAY * DAY + 8 * 3600, tuple(batch.site.nodes)
+    morning, nodes = time.time() // DAY * DAY + 8 * HOUR, tuple(batch.site.nodes)
     return {
-        "workshop": (morning + 5 * DAY, morning + 5 * DAY + 4 * 3600, nodes[:2], "SPEC_NODES"),
+        "workshop": (morning + 5 * DAY, morning + 5 * DAY + 4 * HOUR, nodes[:2], "SPEC_NODES"),
         "maintenance": (morning + 21 * DAY, morning + 22 * DAY, nodes, "MAINT,IGNORE_JOBS,SPEC_NODES,ALL_NODES"),
     }
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from adapters.schedulers.common.units import parse_size, round_up
 from gateway.demo.batch.job import Dependency, Request
 from gateway.demo.batch.queue import BatchQueue
-from gateway.demo.batch.site import MAX_ARRAY_TASKS, Fault
+from gateway.demo.batch.site import MAX_ARRAY_TASKS, MIB, Fault
 from gateway.demo.dialect import AFTER_WORDS, Answer, Call, RefusalError, RejectionError
 from gateway.demo.dialects.slurm import policy, words
-from gateway.demo.options import OptionError, Options, directive_words, parse_options
+from gateway.demo.options import OptionError, Options, directive_words, parse_options, read_span
 
 _OPTIONS = {
     **dict.fromkeys(("--parsable", "--test-only", "--hold -H", "--requeue", "--no-requeue", "--exclusive"), 0),
@@ -128,7 +128,7 @@ def _memory(options: Options, cpus: int) -> int | None:
     whole, each = options.get("--mem"), options.get("--mem-per-cpu")
     if whole and each:
         raise RefusalError("sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
-    amount = parse_size(whole or each or "0", words.MIB)
+    amount = parse_size(whole or each or "0", MIB)
     if amount is None:
         raise RefusalError("sbatch: error: Invalid --mem specification", 255)
     return amount * (cpus if each else 1) or None
@@ -157,11 +157,10 @@ def _begin(text: str | None) -> float | None:
 
 def _indices(spans: str) -> Sequence[int]:
     indices: set[int] = set()
-    for span in spans.split(","):
-        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", span)
-        if match is None or not int(match[1]) <= int(match[2] or match[1]) <= MAX_ARRAY_TASKS:
+    for span in map(read_span, spans.split(",")):
+        if span is None or span.stop - 1 > MAX_ARRAY_TASKS:
             raise RejectionError(_BAD_ARRAY)
-        indices.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+        indices.update(span)
     return sorted(indices)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from gateway.demo.batch.job import Task
 from gateway.demo.batch.queue import BatchQueue
+from gateway.demo.batch.site import MIB
 from gateway.demo.dialect import AFTER_WORDS, Answer, Call, RefusalError
 from gateway.demo.dialects.slurm import words
 from gateway.demo.dialects.slurm.records import options_of, records, records_named
@@ -79,7 +80,7 @@ def _values(call: Call, task: Task) -> dict[str, object]:
         "numnodes": request.node_count,
         "numtasks": request.node_count * tasks,
         "cpus-per-task": request.cpus_per_node // tasks,
-        "minmemory": f"{(request.memory_per_node or words.MEMORY_A_CPU) // words.MIB}M",
+        "minmemory": f"{(request.memory_per_node or words.MEMORY_A_CPU) // MIB}M",
         "tres-alloc": ",".join(words.tres(request)),
         "requeue": int(request.rerunnable),
         "restartcnt": task.restarts,

@@ -5,11 +5,10 @@ import zlib
 
 from adapters.model.job import JobOutcome, JobState, ReasonCode
 from gateway.demo.batch.job import Request, Task
-from gateway.demo.batch.site import Site
+from gateway.demo.batch.site import DAY, MIB, Site
 from gateway.demo.dialect import Call, clock
 
 VERSION = "22.05.8"
-MIB = 2**20
 MEMORY_A_CPU = 1024 * MIB
 COULD_NOT_OPEN = 4021
 """The status of a job whose output file could not be opened."""
@@ -74,7 +73,7 @@ def eligible_at(task: Task) -> float | None:
 def long_duration(seconds: float | None) -> str:
     if seconds is None:
         return "UNLIMITED"
-    days, rest = divmod(int(seconds), 86400)
+    days, rest = divmod(int(seconds), DAY)
     return f"{days}-{clock(rest)}" if days else clock(rest)
 
 

@@ -64,7 +64,7 @@ class TorqueDialect(FamilyDialect):
 
     def output_path(self, request: Request, number: int, index: int | None, letter: str) -> str:
         given = request.stdout if letter == "o" else request.stderr
-        folder = f"{given.rstrip('/')}" if given and Path(given).is_dir() else None
+        folder = given.rstrip("/") if given and Path(given).is_dir() else None
         path = given if given and not folder else f"{folder or request.work_dir}/{request.name}.{letter}{number}"
         return path if index is None else f"{path}-{index}"
 

@@ -9,9 +9,9 @@ import pytest
 from adapters.model.job import JobOutcome
 from adapters.schedulers.registry import SCHEDULERS
 from gateway.demo.batch import past
-from gateway.demo.batch.past import DAY, DAYS, NUMBERS_A_DAY, Past
+from gateway.demo.batch.past import DAYS, NUMBERS_A_DAY, Past
 from gateway.demo.batch.quirks import Quirks
-from gateway.demo.batch.site import Site
+from gateway.demo.batch.site import DAY, Site
 from gateway.demo.dialects import load_dialects
 
 NOW = datetime(2026, 6, 17, 15, tzinfo=UTC).timestamp()
