@@ -119,4 +119,8 @@ def main(groups: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except KeyboardInterrupt:
+        say("interrupted. Run this again to carry on.")
+        sys.exit(130)

@@ -22,9 +22,8 @@ from gateway.check.state import check_archive, check_state
 from gateway.check.trial import Trial, TrialJob
 from gateway.common.errors import StartupError
 from gateway.common.logs import configure_logs
+from gateway.server.signals import INTERRUPTED
 from gateway.settings import Settings
-
-INTERRUPTED = 130
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +111,10 @@ async def _check_cluster(
     await reading.check_limits(report, fetcher, site)
     listing = await reading.check_queue(report, fetcher)
     finished = await reading.check_accounting(report, fetcher, site)
-    await reading.check_details(report, fetcher, site, [*listing.jobs, *finished.jobs])
-    check_custom_fields(report, fetcher, fields, [*listing.jobs, *finished.jobs])
-    await check_site_functions(report, fleet.site_functions.values(), fetcher.cluster, [*listing.jobs, *finished.jobs])
+    jobs = [*listing.jobs, *finished.jobs]
+    await reading.check_details(report, fetcher, site, jobs)
+    check_custom_fields(report, fetcher, fields, jobs)
+    await check_site_functions(report, fleet.site_functions.values(), fetcher.cluster, jobs)
     reading.check_visibility(report, cluster, site, listing)
     await reading.check_clock(report, cluster)
     if not await check_acting(report, cluster, plan.user):

@@ -13,7 +13,8 @@ from adapters.model.job import Job
 from adapters.model.native import NativeSpec, loose
 from adapters.model.problem import ProblemError
 from adapters.model.viewer import Scope, Viewer
-from gateway.check.report import Finding, Report, counted
+from gateway.check.report import Finding, Report
+from gateway.common.wording import counted
 
 _PAGE_JOBS = 50
 

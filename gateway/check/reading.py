@@ -13,7 +13,8 @@ from adapters.cluster.reads.inventory import Inventory
 from adapters.model.job import Job, JobState, Listing, ReasonCode
 from adapters.model.problem import ProblemCode, ProblemError
 from adapters.schedulers.protocol import Capability, Site
-from gateway.check.report import Finding, Report, Verdict, counted
+from gateway.check.report import Finding, Report, Verdict
+from gateway.common.wording import counted
 
 HISTORY_SECONDS = 86400
 SAMPLE_JOBS = 20

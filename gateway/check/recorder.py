@@ -15,8 +15,9 @@ from adapters.model.problem import ProblemCode, ProblemError, bad_input
 from adapters.schedulers.mask import Mask, RecordingRules
 from adapters.schedulers.registry import SCHEDULERS
 from adapters.transport.protocol import Transport
-from gateway.check.report import Finding, counted
+from gateway.check.report import Finding
 from gateway.common.errors import StartupError
+from gateway.common.wording import counted
 
 
 @dataclass(slots=True)

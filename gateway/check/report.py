@@ -13,6 +13,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from adapters.model.problem import Problem, ProblemError
+from gateway.common.wording import counted, without_cluster
 
 _VERDICT_WIDTH, _STEP_WIDTH = 5, 12
 _INDENT = " " * (2 + _VERDICT_WIDTH + _STEP_WIDTH)
@@ -45,15 +46,11 @@ class Finding:
         self.verdict, self.text, self.problem = Verdict.FAILED, text, problem
 
     def fail_with(self, problem: Problem) -> None:
-        self.fail(problem.message.removeprefix(f"{problem.cluster}: "), problem)
+        self.fail(without_cluster(problem), problem)
 
     @property
     def has_failed(self) -> bool:
         return self.verdict is Verdict.FAILED
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class Report:
@@ -71,10 +68,10 @@ class Report:
 
     def heading(self, title: str) -> None:
         self.section = []
-        self._console.print(Text("\n" * bool(self._counts) + _printable(title), "bold"))
+        self._console.print(Text("\n" * bool(self._counts) + _without_controls(title), "bold"))
 
     def note(self, text: str) -> None:
-        self._console.print(Text(f"\n{_printable(text)}"))
+        self._console.print(Text(f"\n{_without_controls(text)}"))
 
     def add(self, finding: Finding) -> None:
         self.section.append(finding)
@@ -83,7 +80,7 @@ class Report:
         if finding.problem and finding.problem.stderr:
             lines += [f"stderr: {line}" for line in finding.problem.stderr.splitlines()[-_STDERR_LINES:]]
         verdict = Text(finding.verdict.value.ljust(_VERDICT_WIDTH), _STYLES[finding.verdict])
-        text = f"\n{_INDENT}".join(map(_printable, lines))
+        text = f"\n{_INDENT}".join(map(_without_controls, lines))
         self._console.print(Text.assemble("  ", verdict, finding.step.ljust(_STEP_WIDTH), text))
 
     @contextmanager
@@ -96,7 +93,9 @@ class Report:
             yield
 
     def progress(self, step: str, activity: str) -> None:
-        self._spinner.text = Text(f"{' ' * _VERDICT_WIDTH}{step.ljust(_STEP_WIDTH)}{_printable(activity)}", "dim")
+        self._spinner.text = Text(
+            f"{' ' * _VERDICT_WIDTH}{step.ljust(_STEP_WIDTH)}{_without_controls(activity)}", "dim"
+        )
 
     @contextmanager
     def step(self, name: str, activity: str) -> Iterator[Finding]:
@@ -119,6 +118,6 @@ class Report:
         self.note(f"{result}, with {counted(warnings, 'warning')}." if warnings else f"{result}.")
 
 
-def _printable(line: str) -> str:
+def _without_controls(line: str) -> str:
     """Replaces control characters, so that a cluster's output cannot send escape codes to the terminal."""
     return "".join(each if each.isprintable() else " " if each.isspace() else "?" for each in line)

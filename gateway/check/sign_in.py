@@ -4,8 +4,9 @@ import secrets
 
 from gateway.auth.authenticator import Issuer
 from gateway.auth.provider import Unanswered
-from gateway.check.report import Finding, Report, Verdict, counted
+from gateway.check.report import Finding, Report, Verdict
 from gateway.common.errors import StartupError
+from gateway.common.wording import counted
 from gateway.settings.auth import AuthSettings
 
 

@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 from adapters.cluster.archive.archive import Archive
 from adapters.cluster.archive.engine import InUseError
-from adapters.cluster.archive.settings import DUCKDB, TEMPORARY
+from adapters.cluster.archive.settings import DUCKDB
 from adapters.cluster.store import open_store
 from adapters.cluster.store.sqlite import IN_MEMORY
-from gateway.check.report import Finding, Report, counted
+from gateway.check.report import Finding, Report
+from gateway.common.wording import counted
 from gateway.settings.models import SQLITE, Settings
 
 
@@ -31,9 +32,9 @@ async def check_state(report: Report, url: str) -> None:
 
 async def check_archive(report: Report, settings: Settings) -> None:
     with report.step("archive", "opening the archive") as step:
-        url = settings.archive_settings.url or TEMPORARY
+        url = settings.archive_settings.url or ""
         file = url.removeprefix(DUCKDB) if url.startswith(DUCKDB) else None
-        if url == TEMPORARY:
+        if settings.has_temporary_archive:
             step.text = "DuckDB in a temporary folder"
             if warning := settings.archive_warning:
                 step.warn(warning)

@@ -13,12 +13,11 @@ from adapters.cluster.fleet import Archive, Fleet
 from adapters.cluster.store import open_store
 from adapters.model.problem import ProblemCode, ProblemError
 from gateway.auth.startup import LOGIN_VIEWER
-from gateway.check.checkup import INTERRUPTED
-from gateway.check.report import counted
-from gateway.cli.archive_status import lasting_archive, local_time
+from gateway.cli.archive_opening import lasting_archive
 from gateway.common.errors import StartupError
 from gateway.common.logs import configure_logs
-from gateway.server.signals import STOP_SIGNALS
+from gateway.common.wording import counted, local_time, without_cluster
+from gateway.server.signals import INTERRUPTED, STOP_SIGNALS
 from gateway.settings import Settings
 
 
@@ -44,7 +43,7 @@ def run_fill(settings: Settings, wanted: Wanted) -> int:
 
 
 def _fleet(settings: Settings, archive: Archive) -> Fleet:
-    """It is not started, so it does none of a gateway's upkeep. It has the state, for what the gateway saw of jobs."""
+    """It is never started, so it does no upkeep. It opens the gateway's store to add what that remembers of jobs."""
     try:
         return Fleet(settings.clusters, settings.custom_fields, open_store(settings.server.state_url), archive=archive)
     except (ProblemError, ValueError) as error:
@@ -66,6 +65,7 @@ async def _fill_all(settings: Settings, wanted: Wanted) -> int:
                 raise StartupError(kept)
             print(kept, file=sys.stderr)
         filled = [await _fill(fleet, cluster, wanted) for cluster in wanted.clusters]
+    # A cluster that keeps no history is no failure, unless none keeps any.
     return int(False in filled or True not in filled)
 
 
@@ -86,9 +86,9 @@ async def _fill(fleet: Fleet, cluster: str, wanted: Wanted) -> bool | None:
                     done = f"read {counted(step.jobs, 'record')}{reach}"
                     bar.update(line, completed=step.progress, description=done)
     except ProblemError as error:
-        print(f"{cluster}: {error.problem.message.removeprefix(f'{cluster}: ')}", file=sys.stderr)
+        print(f"{cluster}: {without_cluster(error.problem)}", file=sys.stderr)
         return None if error.problem.code is ProblemCode.UNSUPPORTED else False
     print(f"{cluster}: {done}." + (f" {step.note}" if step.note else ""), flush=True)
     if step.problem:
-        print(f"{cluster}: {step.problem.message.removeprefix(f'{cluster}: ')}", file=sys.stderr)
+        print(f"{cluster}: {without_cluster(step.problem)}", file=sys.stderr)
     return step.problem is None

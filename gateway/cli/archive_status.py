@@ -1,34 +1,13 @@
-"""`hpcql archive status`, and how both commands open the archive."""
+"""`hpcql archive status`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager
-from datetime import datetime
+from collections.abc import Collection, Iterator
 
-from adapters.cluster.fleet import Archive, ArchiveStatus, Holding, Stretch
-from adapters.model.problem import ProblemError
-from gateway.check.report import counted
-from gateway.common.errors import StartupError
+from adapters.cluster.fleet import ArchiveStatus, Holding, Stretch
+from gateway.cli.archive_opening import lasting_archive
 from gateway.common.logs import configure_logs
+from gateway.common.wording import counted, local_time
 from gateway.settings import Settings
-
-
-@asynccontextmanager
-async def lasting_archive(settings: Settings) -> AsyncIterator[Archive]:
-    """Unlike a gateway, a command has no use for a temporary archive in place of the real one."""
-    if settings.archive_settings.url == "duckdb:///:memory:":
-        raise StartupError(
-            "These settings give a temporary archive, which ends with its process. Set url under [archive]."
-        )
-    archive = Archive(settings.archive_settings, or_temporary=False)
-    try:
-        # Any question opens it. So a fault of the archive is told once, before a cluster is asked.
-        await archive.coverage("", "")
-        yield archive
-    except ProblemError as error:
-        raise StartupError(error.problem.message) from None
-    finally:
-        await archive.close()
 
 
 def print_status(settings: Settings) -> None:
@@ -38,10 +17,6 @@ def print_status(settings: Settings) -> None:
 
     configure_logs("error", "text")
     print(*status_lines(asyncio.run(read()), settings.clusters), sep="\n")
-
-
-def local_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def status_lines(status: ArchiveStatus, clusters: Collection[str]) -> Iterator[str]:
@@ -61,7 +36,7 @@ def status_lines(status: ArchiveStatus, clusters: Collection[str]) -> Iterator[s
 
 
 def _periods(holding: Holding) -> Iterator[tuple[float, float, str]]:
-    """Accounting's stretches for everyone, the gaps between them, and whatever else adds to them."""
+    """The stretches that accounting covers for all users, any other stretch outside those, and the gaps."""
     full = [each for each in holding.stretches if each.owner is None and not each.watched]
     for stretch in holding.stretches:
         if stretch in full or not any(each.since <= stretch.since and stretch.until <= each.until for each in full):

@@ -22,7 +22,10 @@ def check(
     queue: Annotated[str | None, typer.Option(metavar="NAME", help="That job's queue.")] = None,
     account: Annotated[str | None, typer.Option(metavar="NAME", help="The account that it is charged to.")] = None,
     wait: Annotated[
-        int | None, typer.Option(min=1, metavar="SECONDS", help="When to give up and cancel it. By default 300.")
+        int | None,
+        typer.Option(
+            min=1, metavar="SECONDS", help=f"When to give up and cancel it. By default {DEFAULT_WAIT_SECONDS}."
+        ),
     ] = None,
     record: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the scheduler's replies there, masked, for a bug report.")

@@ -5,6 +5,8 @@ import sys
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+INTERRUPTED = 128 + signal.SIGINT
+"""The exit code of a command that a signal stopped before its end."""
 
 
 def exit_on_signals(*, on_hangup: bool = True) -> None:

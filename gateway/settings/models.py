@@ -20,6 +20,7 @@ else:
     from adapters.cluster.settings import ClusterSettings
 
 SQLITE = "sqlite:///"
+_STATE_IN_MEMORY = f"{SQLITE}:memory:"
 
 
 def _cluster_id(name: str) -> str:
@@ -64,7 +65,7 @@ class ServerSettings(Table):
     @field_validator("state")
     @classmethod
     def _is_a_store(cls, url: str | None, info: ValidationInfo) -> str | None:
-        if url is None or url == f"{SQLITE}:memory:" or url.startswith(("redis://", "rediss://")):
+        if url is None or url == _STATE_IN_MEMORY or url.startswith(("redis://", "rediss://")):
             return url
         if not url.startswith(SQLITE) or url == SQLITE:
             raise ValueError('give "sqlite:///relative/path", "sqlite:////absolute/path" or "redis://HOST:PORT"')
@@ -129,9 +130,13 @@ class Settings(Table):
     def archive_settings(self) -> ArchiveSettings:
         """`archive`, with the default for its `url`: beside the state file, or temporary where there is none."""
         state = self.server.state_url
-        has_file = state.startswith(SQLITE) and state != f"{SQLITE}:memory:"
+        has_file = state.startswith(SQLITE) and state != _STATE_IN_MEMORY
         default = f"{DUCKDB}{Path(state.removeprefix(SQLITE)).parent / 'archive.duckdb'}" if has_file else TEMPORARY
         return self.archive.model_copy(update={"url": self.archive.url or default})
+
+    @property
+    def has_temporary_archive(self) -> bool:
+        return self.archive_settings.url == TEMPORARY
 
     @property
     def archive_warning(self) -> str | None:
