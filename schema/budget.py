@@ -29,7 +29,7 @@ class Budget:
         self.values += values
         self.reply_bytes += reply_bytes
         if self.values > self.limits.max_values or self.reply_bytes > self.limits.max_reply_bytes:
-            self.foresee(0, 0)
+            self.foresee(0, 0)  # This raises, for whichever limit was passed.
 
     def foresee(self, values: int, reply_bytes: int) -> None:
         """Raises if this much more would pass a limit. It spends nothing."""

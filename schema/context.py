@@ -33,7 +33,9 @@ class Context:
     problems: list[tuple[Problem, list[str | int]]] = field(default_factory=list)
     """Failures that go into `errors` although their field has a value, each with its path."""
     submissions: int = 0
+    """The jobs that this request's mutations have asked to submit so far."""
     refused_ids: int = 0
+    """The ids in those of its actions that a limit has refused."""
     mutation_refusal: Problem | None = None
     """A limit that the request has passed. It is the answer of each later mutation."""
     outcomes: dict[Hashable, tuple[Any, object]] = field(default_factory=dict)
@@ -98,7 +100,7 @@ Info = strawberry.Info[Context, None]
 
 def selected_names(info: Any) -> set[str]:
     """The fields that are selected directly under an async resolver's own. One that @skip leaves out still counts."""
-    # The stock executor, which ours is tested against, wraps graphql-core's `info` in strawberry's.
+    # A subscription's resolver gets strawberry's wrapper around graphql-core's `info`.
     info = getattr(info, "_raw_info", info)
     names, spread, nodes = set(), set(), list(info.field_nodes)
     while nodes:

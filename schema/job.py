@@ -21,7 +21,7 @@ from schema.cluster import Cluster
 from schema.context import Context, Info
 from schema.declare import Read, about, plain, resolved
 from schema.files import finding
-from schema.limits import MAX_OUTPUT_LIMIT
+from schema.limits import DEFAULT_OUTPUT_LIMIT, MAX_OUTPUT_LIMIT
 from schema.lists.filters import JobFilter, JobOrder, filter_of, order_of
 from schema.native import NativeJob
 from schema.node import Node
@@ -38,6 +38,7 @@ _File = Annotated["JobFile", strawberry.lazy("schema.files.job_file")]
 Root = strawberry.Parent[model.Job]
 First = Annotated[int, about("The page's size: at most 10,000.")]
 After = Annotated[str | None, about("The `endCursor` of the page before.")]
+OutputLimit = Annotated[int, about(f"How many bytes: at most {MAX_OUTPUT_LIMIT:,}.")]
 Stream = Annotated[OutputStream, about("Which file.")]
 
 _FAILURES = tuple(each for each in JobOutcome if each is not JobOutcome.SUCCEEDED)
@@ -267,7 +268,7 @@ class Job(Node):
         info: Info,
         stream: Stream = OutputStream.STDOUT,
         offset: Annotated[BigInt | None, about("Where to begin, in bytes. Left out, the file's end is read.")] = None,
-        limit: Annotated[int, about("How many bytes: at most 1,048,576.")] = 65536,
+        limit: OutputLimit = DEFAULT_OUTPUT_LIMIT,
     ) -> Any:
         context = info.context
         context.viewer.require(Scope.READ)

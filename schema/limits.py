@@ -10,7 +10,9 @@ Count = Annotated[int, Field(ge=1)]
 
 MAX_IDS = 10_000
 MAX_SUBMISSIONS = 1000
+DEFAULT_OUTPUT_LIMIT = 1 << 16
 MAX_OUTPUT_LIMIT = 1 << 20
+DAY_SECONDS = 86400
 
 
 class QueryLimits(Table):
@@ -34,3 +36,7 @@ class QueryLimits(Table):
     """The size of one job script."""
     max_output_bytes: Count = 64 << 20
     """The sum of the `limit` of every `output` in one response."""
+
+    @property
+    def max_history_seconds(self) -> float:
+        return self.max_history_days * DAY_SECONDS

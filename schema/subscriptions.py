@@ -15,7 +15,7 @@ from schema.context import Info, selected_names
 from schema.declare import about, plain, streamed
 from schema.job import Job, OutputChunk, Stream, check_output_bounds
 from schema.lists.filters import filter_of
-from schema.queries import DAY_SECONDS, Arrays, Wanted
+from schema.queries import Arrays, Wanted
 from schema.results import check_ids
 from schema.scalars import BigInt
 
@@ -72,7 +72,7 @@ class Subscription:
             after=after,
             current=current,
             resumable="cursor" in selected_names(info),
-            longest_seconds=context.limits.max_history_days * DAY_SECONDS,
+            longest_seconds=context.limits.max_history_seconds,
         )
         async with aclosing(events) as batches:
             async for batch in batches:

@@ -61,8 +61,10 @@ class Operation:
     is_small: bool
     """Whether it is small enough to be cached with each of its sets of variables."""
     has_many_variables: bool
+    """Whether they take so long to check that it is done in a thread."""
     tokens: int
     filter_variables: tuple[str, ...]
+    """The variables of the type JobFilter."""
     _prefixes: dict[str, bytes] = field(default_factory=dict)
 
     def prefix_of(self, key: str) -> bytes:
@@ -74,6 +76,10 @@ class Operation:
 
 def _refusal(message: str) -> RequestError:
     return RequestError.of(Problem(ProblemCode.LIMIT_EXCEEDED, message))
+
+
+def _too_deep(limits: QueryLimits) -> RequestError:
+    return _refusal(f"A query nests at most {limits.max_depth} deep (limits.max_depth).")
 
 
 class _NeedsThread(Exception):
@@ -118,7 +124,7 @@ class Documents:
             document = self._parse(query)
             check = _LimitCheck(document, self._limits, max_steps)
         except RecursionError:
-            raise _refusal(f"A query nests at most {self._limits.max_depth} deep (limits.max_depth).") from None
+            raise _too_deep(self._limits) from None
         if errors := validate(self._schema, document, max_errors=20, hide_suggestions=len(query) > LONG_CHARACTERS):
             raise RequestError.invalid(errors, self._schema)
         definition = get_operation_ast(document, name)
@@ -127,9 +133,9 @@ class Documents:
             raise RequestError.of(Problem(ProblemCode.BAD_INPUT, message, "operationName"))
         own_name = definition.name.value if definition.name else None
         is_small = len(query) <= INLINE_CHARACTERS and check.selections <= SMALL_FIELDS
-        has_many = sum(map(_tokens, definition.variable_definitions or ())) > INLINE_STEPS
-        conditions, tokens = tuple(check.conditions), _tokens(document)
         variables = definition.variable_definitions or ()
+        has_many = sum(map(_tokens, variables)) > INLINE_STEPS
+        conditions, tokens = tuple(check.conditions), _tokens(document)
         filters = tuple(each.variable.name.value for each in variables if _type_name(each.type) == "JobFilter")
         return Operation(
             document, definition.operation.value, own_name, conditions, is_small, has_many, tokens, filters
@@ -234,7 +240,7 @@ class _LimitCheck:
         if self._aliases > limits.max_aliases:
             raise _refusal(f"A query has at most {limits.max_aliases:,} aliases (limits.max_aliases).")
         if len(path) > limits.max_depth:
-            raise _refusal(f"A query nests at most {limits.max_depth} deep (limits.max_depth).")
+            raise _too_deep(limits)
         path = (*path, (node.alias or node.name).value)
         self._count_merges(path)
         if node.selection_set:

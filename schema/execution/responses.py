@@ -86,9 +86,9 @@ async def mutation_response(executor: Executor, fields: list[Field]) -> Text:
     members: list[Text] = []
     notice: list[Entry] = []
     for at, field in enumerate(fields):
-        root, outcome = await _mutate(executor, field)
-        if outcome and not notice and (problem := context.mutation_refusal):
-            problem = structs.replace(problem, message=f"{problem.message} {outcome}")
+        root, remark = await _mutate(executor, field)
+        if remark and not notice and (problem := context.mutation_refusal):
+            problem = structs.replace(problem, message=f"{problem.message} {remark}")
             notice = [{**error_entry(problem), "path": [field.key]}]
         if root is None:
             members += [each.prefix + NULL for each in fields[at:]]
@@ -111,7 +111,7 @@ async def _mutate(executor: Executor, field: Field) -> tuple[RootSlot | None, st
     if context.budget.refusal:
         context.mutation_refusal = context.mutation_refusal or context.budget.refusal
         return None, _NOT_RUN
-    outcome = None
+    remark = None
     while True:
         try:
             await executor.run([executor.walk_root_value(root := RootSlot(), field, value)])
@@ -119,9 +119,9 @@ async def _mutate(executor: Executor, field: Field) -> tuple[RootSlot | None, st
             if executor.is_plain_only:
                 return None, _UNANSWERED
             context.mutation_refusal, context.budget = error.problem, Budget(RESERVE_LIMITS)
-            executor.is_plain_only, outcome = True, _SHORTENED
+            executor.is_plain_only, remark = True, _SHORTENED
         else:
-            return root, outcome
+            return root, remark
 
 
 def _without_braces(text: Text) -> Text:

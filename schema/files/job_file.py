@@ -9,7 +9,8 @@ from adapters.cluster.fleet import shown_path
 from schema.context import Info
 from schema.declare import about, plain, resolved
 from schema.files.finding import FileOfJob
-from schema.job import OutputChunk, check_output_bounds
+from schema.job import OutputChunk, OutputLimit, check_output_bounds
+from schema.limits import DEFAULT_OUTPUT_LIMIT
 from schema.scalars import BigInt, DateTime
 
 DOWNLOAD_PATH = "download"
@@ -44,7 +45,7 @@ class JobFile:
         file: Root,
         info: Info,
         offset: Annotated[BigInt, about("Where to begin, in bytes.")] = _START,
-        limit: Annotated[int, about("How many bytes: at most 1,048,576.")] = 65536,
+        limit: OutputLimit = DEFAULT_OUTPUT_LIMIT,
     ) -> Any:
         context = info.context
         check_output_bounds(offset, limit)

@@ -115,7 +115,7 @@ class WebhookQueries:
             after=cursor if has_ends else None,
             current=states != (JobState.FINISHED,),
             resumable=has_ends,
-            longest_seconds=self._limits.max_history_days * 86400,
+            longest_seconds=self._limits.max_history_seconds,
         )
         async with aclosing(events) as batches:
             async for batch in batches:
