@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import orjson
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
@@ -27,7 +26,7 @@ from gateway.settings import Settings, load_settings, parse_settings
 from gateway.web.backend import Backend
 from gateway.web.download import answer_download
 from gateway.web.endpoint.by_get import asks_for_operation
-from gateway.web.endpoint.exchange import error_entries
+from gateway.web.endpoint.exchange import error_body
 from gateway.web.endpoint.handshake import answer_websocket
 from gateway.web.endpoint.operations import answer_operation, refusal_headers
 from gateway.web.reloading import Load, Reloader
@@ -208,6 +207,6 @@ async def _health(request: Request) -> Response:
 
 
 def _refuse(request: Request, refusal: Refusal) -> Response:
-    response = Response(orjson.dumps({"errors": error_entries(refusal)}), refusal.status, media_type="application/json")
+    response = Response(error_body(refusal), refusal.status, media_type="application/json")
     response.raw_headers += refusal_headers(refusal, had_token="authorization" in request.headers)
     return response

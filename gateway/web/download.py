@@ -7,7 +7,6 @@ from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote
 
-import orjson
 from starlette.datastructures import Headers, QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -17,7 +16,7 @@ from adapters.cluster.fleet import Download
 from adapters.model.problem import ProblemCode, ProblemError
 from gateway.common.refusals import Refusal, forbidden, malformed, past_limit
 from gateway.web.backend import Backend
-from gateway.web.endpoint.exchange import Exchange, client_host, error_entries
+from gateway.web.endpoint.exchange import Exchange, client_host, error_body
 from gateway.web.endpoint.operations import CancelOnHangUp, refusal_headers
 from gateway.web.quotas import RETRY_SECONDS
 from schema.files.job_file import TICKET_PARAMETER
@@ -69,7 +68,7 @@ async def answer_download(backend: Backend, scope: Scope, receive: Receive, send
         # A reply that has begun is left unfinished. The server then closes the connection, short of the length.
         if reply.unsent_bytes is None:
             assert isinstance(refusal, Refusal)
-            body = orjson.dumps({"errors": error_entries(refusal)})
+            body = error_body(refusal)
             response = Response(body, refusal.status, reply.headers, "application/json")
             response.raw_headers += refusal_headers(refusal, had_token=False)
             await response(scope, receive, send)

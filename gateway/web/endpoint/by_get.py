@@ -7,9 +7,8 @@ from starlette.requests import HTTPConnection
 
 from gateway.common.refusals import forbidden, malformed, past_limit
 from gateway.settings.models import Limits
-from gateway.web.endpoint.payload import Parameters, read_json, read_parameters
+from gateway.web.endpoint.payload import JSON_PARAMETERS, Parameters, read_json, read_parameters
 
-JSON_PARAMETERS = ("variables", "extensions")
 PARAMETERS = ("query", "operationName", *JSON_PARAMETERS)
 MAX_PARAMETERS = 100
 

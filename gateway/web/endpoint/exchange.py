@@ -7,6 +7,7 @@ from contextlib import aclosing
 from http import HTTPStatus
 from typing import Any
 
+import orjson
 from starlette.types import Scope
 
 from adapters.model.problem import ProblemError
@@ -39,6 +40,11 @@ def seconds_to_expiry(viewer: Viewer) -> float | None:
 def error_entries(failure: RequestError | ProblemError) -> list[dict[str, Any]]:
     """The response's `errors`."""
     return failure.errors if isinstance(failure, RequestError) else [error_entry(failure.problem)]
+
+
+def error_body(failure: RequestError | ProblemError) -> bytes:
+    """The whole response to a request that did not run."""
+    return orjson.dumps({"errors": error_entries(failure)})
 
 
 class Exchange:

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
@@ -11,7 +10,7 @@ from starlette.websockets import WebSocket
 from gateway.auth.portal import with_named_users
 from gateway.common.refusals import Refusal, forbidden, malformed
 from gateway.web.backend import Backend
-from gateway.web.endpoint.exchange import Exchange, client_host, error_entries
+from gateway.web.endpoint.exchange import Exchange, client_host, error_body
 from gateway.web.endpoint.websocket import Close, Closing, Session, Socket
 
 PROTOCOL = "graphql-transport-ws"
@@ -22,7 +21,7 @@ async def answer_websocket(backend: Backend, scope: Scope, receive: Receive, sen
     exchange = Exchange(backend, "websocket", client, handshake.headers.get("x-request-id", ""))
     await handshake.receive()
     if refusal := _refusal_of(handshake, backend.settings.server.cors_origins):
-        body = orjson.dumps({"errors": error_entries(exchange.fail(refusal))})
+        body = error_body(exchange.fail(refusal))
         exchange.finish()
         if "websocket.http.response" in (scope.get("extensions") or ()):
             await handshake.send_denial_response(Response(body, refusal.status.value, media_type="application/json"))

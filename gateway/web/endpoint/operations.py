@@ -5,7 +5,6 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Self, cast
 
-import orjson
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope, Send
 
@@ -13,7 +12,7 @@ from gateway.common.refusals import Refusal, malformed, past_limit
 from gateway.web.backend import Backend
 from gateway.web.endpoint import by_get, compression
 from gateway.web.endpoint.events import EventStream, hang_up
-from gateway.web.endpoint.exchange import Exchange, client_host, error_entries
+from gateway.web.endpoint.exchange import Exchange, client_host, error_body
 from gateway.web.endpoint.negotiation import GRAPHQL_RESPONSE, JSON, accepted, check_content
 from gateway.web.endpoint.payload import read_json, read_parameters
 from schema.errors import RequestError
@@ -76,7 +75,7 @@ async def answer_operation(backend: Backend, scope: Scope, receive: Receive, sen
         status, body = HTTPStatus.REQUEST_TIMEOUT.value, b""
     except Exception as error:
         failure = exchange.fail(error)
-        body = orjson.dumps({"errors": error_entries(failure)})
+        body = error_body(failure)
         if isinstance(failure, Refusal):
             status = failure.status.value
             reply_headers += refusal_headers(failure, had_token=b"authorization" in headers)

@@ -11,6 +11,8 @@ import orjson
 from gateway.common.refusals import malformed, past_limit
 from gateway.settings.models import Limits
 
+JSON_PARAMETERS = ("variables", "extensions")
+
 # An opening bracket becomes the signed byte 1 and a closing one -1, so that their running sum is the depth.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -59,7 +61,7 @@ def read_parameters(payload: object) -> Parameters:
     name, variables = payload.get("operationName"), payload.get("variables")
     if name is not None and not isinstance(name, str):
         raise malformed("operationName must be text or null.")
-    for key in ("variables", "extensions"):
+    for key in JSON_PARAMETERS:
         if (value := payload.get(key)) is not None and not isinstance(value, dict):
             raise malformed(f"{key} must be a JSON object or null, and not text that holds one.")
     return Parameters(query, name or None, variables)
