@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from adapters.model.settings import Table
+from adapters.model.units import DAY_SECONDS
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -12,7 +13,6 @@ MAX_IDS = 10_000
 MAX_SUBMISSIONS = 1000
 DEFAULT_OUTPUT_LIMIT = 1 << 16
 MAX_OUTPUT_LIMIT = 1 << 20
-DAY_SECONDS = 86400
 
 
 class QueryLimits(Table):

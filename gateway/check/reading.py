@@ -12,11 +12,11 @@ from adapters.cluster.reads.fetcher import JobFetcher
 from adapters.cluster.reads.inventory import Inventory
 from adapters.model.job import Job, JobState, Listing, ReasonCode
 from adapters.model.problem import ProblemCode, ProblemError
+from adapters.model.units import DAY_SECONDS
 from adapters.schedulers.protocol import Capability, Site
 from gateway.check.report import Finding, Report, Verdict
 from gateway.common.wording import counted
 
-HISTORY_SECONDS = 86400
 SAMPLE_JOBS = 20
 WARNING_SKEW_SECONDS = 5
 FAILING_SKEW_SECONDS = 60
@@ -115,7 +115,7 @@ async def check_accounting(report: Report, fetcher: JobFetcher, site: Site) -> L
     with report.step("accounting", "reading the last 24 hours") as step:
         if Capability.HISTORY in site.capabilities:
             began, now = time.monotonic(), time.time()
-            listing = await fetcher.scheduler.history(fetcher.run, now - HISTORY_SECONDS, now, None)
+            listing = await fetcher.scheduler.history(fetcher.run, now - DAY_SECONDS, now, None)
             step.text = counted(_job_count(listing, finished=True), "finished job")
             _report_reading(step, fetcher, listing, time.monotonic() - began)
         else:
