@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+STAMPS = VENV / "stamps"
 CACHE = ROOT / ".cache"
 ASSETS = ROOT / "gateway" / "explorer" / "assets.py"
 
@@ -55,13 +56,15 @@ def make_venv() -> None:
         run(sys.executable, "-I", "-m", "venv", "--clear", "--without-pip", VENV, remedy=f"could not make {VENV}.")
     if not (VENV / "bin" / "pip").exists() and find_spec("ensurepip"):
         run(PYTHON, "-I", "-m", "ensurepip", "--default-pip", remedy=f"could not put pip into {VENV}.")
-    (VENV / "stamps").mkdir(exist_ok=True)
+    STAMPS.mkdir(exist_ok=True)
 
 
 def once(name: str, inputs: bytes, step: Callable[[], None]) -> None:
     """Runs a step unless it has already finished with these inputs."""
-    stamp, digest = VENV / "stamps" / name, hashlib.sha256(inputs).hexdigest()
+    stamp, digest = STAMPS / name, hashlib.sha256(inputs).hexdigest()
     if not stamp.exists() or stamp.read_text() != digest:
+        if not os.access(STAMPS, os.W_OK):
+            sys.exit(f"setup: {VENV} is not up to date, and this user cannot write to it. Use a checkout of your own.")
         step()
         stamp.write_text(digest)
 
@@ -87,8 +90,11 @@ def install_hpcql() -> None:
 
 
 def build_explorer() -> None:
+    # In someone else's checkout, the gateway runs as it is: without the files, the explorer loads from a CDN.
+    if not os.access(STAMPS, os.W_OK):
+        return
     assets = runpy.run_path(str(ASSETS))
-    failed, attempt = VENV / "stamps" / "explorer-failed", f"{shutil.which('npm')} {assets['ASSETS']}"
+    failed, attempt = STAMPS / "explorer-failed", f"{shutil.which('npm')} {assets['ASSETS']}"
     if assets["are_built"]() or (failed.exists() and failed.read_text() == attempt):
         return
     say("building the explorer's files")

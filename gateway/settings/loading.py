@@ -13,7 +13,7 @@ from gateway.common.errors import StartupError
 from gateway.settings.messages import describe
 from gateway.settings.models import Settings
 
-MAX_FILE_BYTES = 4 << 20
+MAX_FILE_CHARACTERS = 4 << 20
 MISTAKES_SHOWN = 20
 
 
@@ -42,15 +42,15 @@ def parse_settings(document: Mapping[str, Any], *, folder: Path | None = None, s
 def _read(file: Path) -> str:
     try:
         with file.open(encoding="utf-8-sig") as stream:
-            text = stream.read(MAX_FILE_BYTES + 1)
+            text = stream.read(MAX_FILE_CHARACTERS + 1)
     except OSError as error:
         raise StartupError(f"{file}: {error.strerror}. Name a settings file that you can read.") from None
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
         raise StartupError(f"{file}: this is not UTF-8 text, as TOML must be. Save it with the encoding UTF-8.")
-    if len(text) > MAX_FILE_BYTES:
-        raise StartupError(f"{file}: this is over {MAX_FILE_BYTES >> 20} MiB. Name a settings file.")
+    if len(text) > MAX_FILE_CHARACTERS:
+        raise StartupError(f"{file}: this is over {MAX_FILE_CHARACTERS >> 20} MiB. Name a settings file.")
     return text
 
 

@@ -1,5 +1,6 @@
 import fcntl
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -18,9 +19,29 @@ def test_options_with_no_command_are_the_demos(arguments, usage):
     assert usage in subprocess.check_output([ROOT / "scripts" / "run", *arguments], text=True)
 
 
-def test_ctrl_c_stops_the_setup_with_one_line(tmp_path):
-    (tmp_path / "scripts").mkdir()
-    script = shutil.copy(ROOT / "scripts" / "environment.py", tmp_path / "scripts")
+@pytest.fixture
+def script(tmp_path):
+    """The setup of a checkout in `tmp_path`, in which nothing is installed or built."""
+    for name in ("scripts/environment.py", "gateway/explorer/assets.py"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    return str(tmp_path / "scripts" / "environment.py")
+
+
+def test_in_a_read_only_checkout_the_explorer_is_not_built_and_nothing_is_installed(script, monkeypatch, capsys):
+    setup = runpy.run_path(script)
+    setup["STAMPS"].mkdir(parents=True)
+    monkeypatch.setenv("PATH", "")
+    # File modes would not stop root.
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    setup["build_explorer"]()
+    with pytest.raises(SystemExit, match="not up to date, and this user cannot write to it"):
+        setup["once"]("run", b"newer pins", pytest.fail)
+    assert capsys.readouterr().err == ""
+    assert list(setup["STAMPS"].iterdir()) == []
+
+
+def test_ctrl_c_stops_the_setup_with_one_line(script, tmp_path):
     # The setup waits for this lock, so it installs nothing.
     lock = os.open(tmp_path, os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)
