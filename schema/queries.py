@@ -9,6 +9,7 @@ import strawberry
 from adapters.cluster.fleet import ArrayMode, Filter, IdResult, Page, PageRequest, Preview, Window, counted_work
 from adapters.model import job as model
 from adapters.model.problem import Problem, ProblemError, bad_input, not_found, over_limit
+from adapters.model.units import DAY_SECONDS
 from adapters.model.viewer import Scope
 from schema.cluster import Cluster
 from schema.context import Context, Info, selected_names
@@ -22,9 +23,9 @@ from schema.scalars import DateTime
 from schema.submitting import JobPreview, SubmitJobInput, SubmitJobPayload, input_of
 from schema.webhooks.types import Webhook
 
-DAY_SECONDS = 86400
 ID_VALUES = 10
 KEY_VALUES = 500
+"""What the budget counts for looking up a job's id, and an idempotency key."""
 
 MaxAge = Annotated[
     int | None,
@@ -94,9 +95,9 @@ def _window(since: float | None, until: float | None, wanted: Filter, request: P
     if not start <= (now + 3600 if until == math.inf else until):
         raise bad_input("since", "`since` is later than `until`, which by default is now. Give an earlier `since`.")
     # The minute's slack lets a client whose clock or request is a little behind ask for the whole limit.
-    if not min(until, now) - start <= (days := context.limits.max_history_days) * DAY_SECONDS + 60:
+    if not min(until, now) - start <= context.limits.max_history_seconds + 60:
         cause = "" if field == "since" else f", and with no `since` it reaches back to `{field}`"
-        message = f"The window is at most {days:g} days (limits.max_history_days){cause}."
+        message = f"The window is at most {context.limits.max_history_days:g} days (limits.max_history_days){cause}."
         raise over_limit(f"{message} Ask in parts, with `since` and `until`.", field)
     return start, until
 

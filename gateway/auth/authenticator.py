@@ -16,6 +16,7 @@ from gateway.common.tokens import PREFIX, digest
 from gateway.settings.auth import AuthSettings, OidcSettings, TokenSettings
 
 MAX_OPAQUE_CHARACTERS = 4096
+RIGHTS_CHANGED = "What the token may do has changed. Connect again."
 
 _OPAQUE = re.compile(f"[!-~]{{1,{MAX_OPAQUE_CHARACTERS}}}")
 
@@ -88,7 +89,7 @@ class Authenticator:
         token = _token_in(authorization)
         answer = await self._answer(token, digest(token), client=None)
         if replace(answer.viewer(), expires_at=earlier.expires_at) != self.viewer_now(earlier):
-            raise unauthenticated("What the token may do has changed. Connect again.")
+            raise unauthenticated(RIGHTS_CHANGED)
         return answer.seconds_left
 
     async def _jwt_viewer(self, token: str, fingerprint: str) -> Viewer | None:

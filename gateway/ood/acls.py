@@ -6,10 +6,9 @@ here admits fewer users, never more.
 
 from typing import Any
 
-from gateway.ood.document import Document, UnreadableError
+from gateway.ood.document import FALSE_WORDS, Document, UnreadableError
 
 _ALLOWS = {"allowlist": True, "whitelist": True, "blocklist": False, "blacklist": False}
-_FALSE = ("false", "no", "off")
 
 
 def access_table(file: Document) -> tuple[dict[str, list[str]], list[str]]:
@@ -54,7 +53,7 @@ def _v1_list(entry: dict[Any, Any]) -> tuple[bool, list[str]]:
     if not isinstance(data := entry.get("data"), dict):
         raise UnreadableError('each of validators.cluster must have "data:", with its groups')
     allows = data.get("allow")
-    return allows is not None and str(allows).lower() not in _FALSE, _groups("validators.cluster", data)
+    return allows is not None and str(allows).lower() not in FALSE_WORDS, _groups("validators.cluster", data)
 
 
 def _groups(key: str, entry: dict[Any, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from gateway.ood.acls import access_table
-from gateway.ood.document import Document
+from gateway.ood.document import FALSE_WORDS, Document
 
 Keys = dict[str, Any]
 
@@ -112,7 +112,7 @@ def convert(file: Document) -> Conversion:
         )
     elif not submit_host:
         notes.append("it has neither job.submit_host nor login.host, so the commands run on the gateway's own machine")
-    if (file.text("job.strict_host_checking") or "").lower() in ("false", "no", "off"):
+    if (file.text("job.strict_host_checking") or "").lower() in FALSE_WORDS:
         notes.append(
             "job.strict_host_checking is not carried over: hpcql always verifies host keys, so add this host's to "
             "known_hosts"

@@ -9,6 +9,8 @@ from typing import Any
 import yaml
 
 MAX_FILE_BYTES = 256 << 10
+FALSE_WORDS = ("false", "no", "off")
+"""How YAML 1.1 spells false. A Document leaves them as text."""
 
 _SERVERS = "cluster.data.servers"
 # Where the v1 format, which knew only Torque, keeps the values of these v2 keys (ood_core 0.31, clusters.rb).

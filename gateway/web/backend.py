@@ -12,7 +12,7 @@ from adapters.cluster.fleet import Archive, BackgroundTasks, ClusterPlan, Fleet
 from adapters.cluster.store import open_store
 from adapters.model.problem import ProblemError
 from adapters.model.viewer import Viewer
-from gateway.auth.authenticator import Authenticator
+from gateway.auth.authenticator import RIGHTS_CHANGED, Authenticator
 from gateway.auth.host import Authenticate, host_viewer, is_trusted_origin
 from gateway.auth.portal import named_viewer, still_acting
 from gateway.auth.startup import StartupToken
@@ -109,7 +109,7 @@ class Backend:
         """Set if a reload has withdrawn the viewer's sign-in, or changed what it stands for."""
         if (now := self.viewer_now(viewer)) is None:
             return unauthenticated("The token has been withdrawn. Get a new one.")
-        return None if now == viewer else unauthenticated("What the token may do has changed. Connect again.")
+        return None if now == viewer else unauthenticated(RIGHTS_CHANGED)
 
     async def withdrawal(self, viewer: Viewer, authorization: str) -> Refusal:
         """Waits until the viewer's streams must end: after a reload, or once an opaque token's provider disowns it."""

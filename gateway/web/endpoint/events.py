@@ -6,14 +6,13 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
-import orjson
 from starlette.types import Receive, Send
 
 from adapters.model.viewer import Viewer
 from gateway.auth.oidc import EXPIRED
 from gateway.common.refusals import Refusal, unauthenticated
 from gateway.web.backend import Backend
-from gateway.web.endpoint.exchange import Exchange, error_entries, seconds_to_expiry
+from gateway.web.endpoint.exchange import Exchange, error_body, seconds_to_expiry
 from gateway.web.endpoint.payload import Parameters
 from schema.execution.json_text import JOINED_BYTES, Text, joined
 
@@ -56,7 +55,7 @@ class EventStream:
             # Without `complete`, a client knows that there was more, and connects again.
             ending = _COMPLETE if is_complete else b""
         except Exception as error:
-            ending = _NEXT + orjson.dumps({"errors": error_entries(self._exchange.fail(error))}) + _END
+            ending = _NEXT + error_body(self._exchange.fail(error)) + _END
             # A sign-in provider that cannot be asked has revoked nothing, so the client should come back.
             if not (isinstance(error, Refusal) and error.status is HTTPStatus.SERVICE_UNAVAILABLE):
                 ending += _COMPLETE

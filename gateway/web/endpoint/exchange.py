@@ -43,7 +43,7 @@ def error_entries(failure: RequestError | ProblemError) -> list[dict[str, Any]]:
 
 
 def error_body(failure: RequestError | ProblemError) -> bytes:
-    """The whole response to a request that did not run."""
+    """A response that has only `errors`."""
     return orjson.dumps({"errors": error_entries(failure)})
 
 
