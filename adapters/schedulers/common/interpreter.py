@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass
+from itertools import dropwhile
 
 BOURNE_SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
 C_SHELLS = frozenset({"csh", "tcsh"})
@@ -37,9 +38,8 @@ class Interpreter:
     @property
     def options(self) -> list[str]:
         """The words after the program's name."""
-        words = iter(" ".join(self.words).split())
-        next((word for word in words if posixpath.basename(word) == self.name), None)
-        return list(words)
+        words, name = " ".join(self.words).split(), self.name
+        return list(dropwhile(lambda word: posixpath.basename(word) != name, words))[1:]
 
     @property
     def wants_login(self) -> bool:

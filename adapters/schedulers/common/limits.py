@@ -1,4 +1,4 @@
-"""Gathers the limits that apply to a job, keeps the tightest of each, and finds a user's groups."""
+"""Gathers the limits that apply to a job, and keeps the tightest of each."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from adapters.model.inventory import ComputeNode, GpuCount
 from adapters.model.limits import Limits
-from adapters.model.problem import ProblemCode, ProblemError
-from adapters.schedulers.protocol import Run
 
 Maximum = Literal[
     "max_time_seconds", "max_nodes", "max_cpus", "max_gpus", "max_cpus_per_node", "max_gpus_per_node",
@@ -18,7 +16,7 @@ Minimum = Literal["min_nodes", "min_cpus", "min_gpus"]
 
 # GraphQL's Int ends here. A site that sets more means no limit.
 _LARGEST_INT = 2**31 - 1
-_BIG = ("max_memory_per_node_bytes", "max_memory_bytes", "max_cpu_seconds")
+_BIG_INTS = ("max_memory_per_node_bytes", "max_memory_bytes", "max_cpu_seconds")
 _ALL_NODES = "all that the queue has"
 _LARGEST_NODE = "the queue's largest node"
 
@@ -66,14 +64,15 @@ class Bounds:
         return self._values.get(name)
 
     def at_most(self, name: Maximum, value: int | None, origin: str) -> None:
-        if value is None or value < 0 or (value >= _LARGEST_INT and name not in _BIG):
+        if value is None or value < 0 or (value >= _LARGEST_INT and name not in _BIG_INTS):
             return
         if name not in self._values or value < self._values[name]:
             self._values[name], self._origins[name] = value, origin
 
     def at_least(self, name: Minimum, value: int | None, origin: str) -> None:
         """Every job has a node and a CPU, so a minimum of one of those is left out."""
-        if value is not None and self._values.get(name, int(name != "min_gpus")) < value < _LARGEST_INT:
+        least = self._values.get(name, 0 if name == "min_gpus" else 1)
+        if value is not None and least < value < _LARGEST_INT:
             self._values[name], self._origins[name] = value, origin
 
     def at_most_of_gpu_type(self, gpu_type: str, value: int, origin: str) -> None:
@@ -93,7 +92,7 @@ class Bounds:
         if not sizes:
             return
         self.at_most("max_nodes", sizes.total(), _ALL_NODES)
-        self._follow("max_nodes", "max_cpus")
+        self._cap_by_whole("max_nodes", "max_cpus")
         self._fit("max_cpus_per_node", "max_cpus", sizes, lambda size: size.cpus)
         if any(size.gpus is not None for size in sizes):
             self._fit("max_gpus_per_node", "max_gpus", sizes, lambda size: size.gpus or 0)
@@ -104,22 +103,23 @@ class Bounds:
                 self._origins[name] = _ALL_NODES
 
     def limits(self, default_time_seconds: int | None = None) -> Limits:
-        self._follow("max_nodes", "max_cpus")
-        self._follow("max_cpus_per_node", "max_cpus")
-        self._follow("max_gpus_per_node", "max_gpus")
-        self._follow("max_memory_per_node_bytes", "max_memory_bytes")
-        self._follow("max_time_seconds", "max_cpu_seconds")
-        self._follow("max_running_jobs", "max_submitted_jobs")
+        self._cap_by_whole("max_nodes", "max_cpus")
+        self._cap_by_whole("max_cpus_per_node", "max_cpus")
+        self._cap_by_whole("max_gpus_per_node", "max_gpus")
+        self._cap_by_whole("max_memory_per_node_bytes", "max_memory_bytes")
+        self._cap_by_whole("max_time_seconds", "max_cpu_seconds")
+        self._cap_by_whole("max_running_jobs", "max_submitted_jobs")
         values: dict[str, Any] = self._values
         default = default_time_seconds if (default_time_seconds or 0) < _LARGEST_INT else None
         return Limits(**values, default_time_seconds=default, max_gpus_by_type=self._by_gpu_type, origins=self._origins)
 
-    def _follow(self, part: Maximum, whole: Maximum) -> None:
+    def _cap_by_whole(self, part: Maximum, whole: Maximum) -> None:
         self.at_most(part, self.get(whole), self._origins.get(whole, ""))
 
     def _fit(
         self, each: Maximum, total: Maximum | None, sizes: NodeSizes, amount: Callable[[NodeSize], int | None]
     ) -> None:
+        """Limits `each` to the largest node's amount, and `total` to that of as many nodes as one job may have."""
         known = [(value, count) for size, count in sizes.items() if (value := amount(size)) is not None]
         if len(known) < len(sizes):
             return
@@ -130,22 +130,3 @@ class Bounds:
                 found += min(value, most) * min(count, nodes_left)
                 nodes_left -= min(count, nodes_left)
             self.at_most(total, found, "all that its nodes can give one job")
-
-
-class Groups(NamedTuple):
-    primary: str
-    listed: str
-    """All of them, joined by blanks, as `id` prints them. A directory's group may have a blank in its name."""
-
-    def has(self, name: str) -> bool:
-        return f" {name} " in f" {self.listed} "
-
-
-async def groups_of(run: Run, user: str) -> Groups:
-    """Raises NOT_FOUND if the cluster has no such user."""
-    reply = await run("id", "-Gn", "--", user)
-    # It exits 1 also for a group that has no name, but then prints the others.
-    if not (listed := reply.text.strip()):
-        message = "`id` knows no such user on the cluster. Check the name."
-        raise ProblemError(reply.problem(ProblemCode.NOT_FOUND, message, "user"))
-    return Groups(listed.partition(" ")[0], listed)

@@ -7,6 +7,9 @@ BASIC_OPTIONS = frozenset(
     | {"hold", "rerunnable", "startAfter", "array", "dependencies", "email", "nativeArguments"}
 )
 NODE_OPTIONS = frozenset({"nodeCount", "cpusPerNode", "tasksPerNode"})
+CLOCK_SKEW_SECONDS = 600
+"""A search for a submission's job starts this much earlier, since the scheduler's clock may be behind."""
+
 # PBS's names, which Slurm has too.
 CONDITIONS = {
     DependencyCondition.STARTED: "after",
@@ -25,3 +28,8 @@ def index_list(array: ArraySpec) -> str:
         else:
             runs.append([index, index])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def stripped_lines(text: str) -> list[str]:
+    """Those that are not blank."""
+    return [stripped for line in text.splitlines() if (stripped := line.strip())]

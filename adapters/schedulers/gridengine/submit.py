@@ -10,7 +10,7 @@ from adapters.model.command import Reply
 from adapters.model.problem import ProblemCode, bad_input, unsupported
 from adapters.model.spec import DependencyCondition, JobSpec
 from adapters.schedulers.common import refusals
-from adapters.schedulers.common.submit import BASIC_OPTIONS
+from adapters.schedulers.common.submit import BASIC_OPTIONS, stripped_lines
 from adapters.schedulers.common.units import clock, date_argument
 from adapters.schedulers.gridengine import job_script
 from adapters.schedulers.gridengine.directives import Directives
@@ -205,8 +205,8 @@ def _output_patterns(spec: JobSpec, directives: Directives) -> tuple[str | None,
 
 def read_reply(reply: Reply) -> SubmitReply:
     """A site's verifier may print before the id, and qsub's own last line is the id."""
-    lines = [line.strip() for line in reply.text.splitlines() if line.strip()]
-    errors = [line.strip() for line in reply.error_text.splitlines() if line.strip()]
+    lines = stripped_lines(reply.text)
+    errors = stripped_lines(reply.error_text)
     ids = [(at, match[1]) for at, line in enumerate(lines) if (match := _ID.fullmatch(line))]
     if ids and reply.exit_code == 0:
         at, number = ids[-1]

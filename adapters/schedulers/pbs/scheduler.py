@@ -11,6 +11,7 @@ from adapters.model.job import Job, JobRef, Listing, OutputStream
 from adapters.model.problem import Problem, ProblemCode, unsupported
 from adapters.model.settings import Table
 from adapters.model.spec import Action, JobAction, JobSpec, Target
+from adapters.schedulers.common.submit import CLOCK_SKEW_SECONDS
 from adapters.schedulers.common.units import batches, date_argument
 from adapters.schedulers.pbs import failures, submit
 from adapters.schedulers.pbs.inventory import read_nodes
@@ -31,7 +32,6 @@ _INDEX_PLACEHOLDER = "^array_index^"
 _HISTORY_IS_OFF = re.compile("not configured to maintain job history")
 _IN_HISTORY = re.compile("Job has finished")
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.$-]*")
-_CLOCK_SKEW_SECONDS = 600
 _DAY_SECONDS = 86_400
 
 
@@ -86,7 +86,7 @@ class Pbs(PbsFamily):
 
     async def recent_jobs(self, run: Run, owner: str, since: float) -> Listing:
         with_history = ("-x",) if self._keeps_history else ()
-        recent = await self._select(run, [owner], *with_history, _after("c", since - _CLOCK_SKEW_SECONDS))
+        recent = await self._select(run, [owner], *with_history, _after("c", since - CLOCK_SKEW_SECONDS))
         reader = JobReader()
         await self._read(run, reader, recent)
         return await asyncio.to_thread(reader.listing)

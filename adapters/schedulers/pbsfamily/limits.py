@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from adapters.model.inventory import ComputeNode, Queue
 from adapters.model.limits import Limits, SubmitTarget
+from adapters.schedulers.common.groups import Groups
 from adapters.schedulers.common.layouts import Entries
-from adapters.schedulers.common.limits import Bounds, Groups, Maximum, Minimum, node_sizes
+from adapters.schedulers.common.limits import Bounds, Maximum, Minimum, node_sizes
 from adapters.schedulers.pbsfamily import values
 
 Read = Callable[[str | None], int | None]

@@ -13,7 +13,7 @@ from adapters.model.limits import Limits, SubmitTarget
 from adapters.model.problem import Problem
 from adapters.model.spec import Action, Target
 from adapters.schedulers.common.extras import run_if_installed
-from adapters.schedulers.common.limits import groups_of
+from adapters.schedulers.common.groups import groups_of
 from adapters.schedulers.pbsfamily import actions, ids, limits, submit
 from adapters.schedulers.pbsfamily.inventory import read_queues
 from adapters.schedulers.pbsfamily.site import read_server, read_server_entries

@@ -8,7 +8,7 @@ from adapters.model.command import Reply
 from adapters.model.problem import bad_input, unsupported
 from adapters.model.spec import DependencyCondition, EmailSpec, JobSpec
 from adapters.schedulers.common import refusals
-from adapters.schedulers.common.submit import BASIC_OPTIONS, NODE_OPTIONS
+from adapters.schedulers.common.submit import BASIC_OPTIONS, NODE_OPTIONS, stripped_lines
 from adapters.schedulers.common.units import KIB, MIB, clock, date_argument, round_up
 from adapters.schedulers.pbsfamily import errors, ids, job_script
 from adapters.schedulers.pbsfamily.directives import Directives, options
@@ -126,11 +126,11 @@ def _refuse_waiting(given: Directives, field: str) -> None:
 
 
 def read_reply(reply: Reply) -> SubmitReply:
-    printed = [line.strip() for line in reply.text.splitlines() if line.strip()]
+    printed = stripped_lines(reply.text)
     # A site's filter may print a bare number too, so an id with its server's name comes first.
     found = [(parts.server is not None, at) for at, line in enumerate(printed) if (parts := _submitted_id(line))]
     has_server, at = max(found, default=(False, None))
-    chatter = [line.strip() for line in reply.error_text.splitlines() if line.strip()]
+    chatter = stripped_lines(reply.error_text)
     if at is not None and (reply.exit_code == 0 or (has_server and not chatter)):
         return SubmitReply(printed.pop(at), messages=(*printed, *chatter))
     answer = None if has_server else _qsubs_own_failure(reply, chatter)

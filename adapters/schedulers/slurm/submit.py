@@ -12,7 +12,7 @@ from adapters.model.job import Job, Listing
 from adapters.model.problem import ProblemCode, ProblemError, bad_input, unreadable, unsupported
 from adapters.model.spec import JobSpec
 from adapters.schedulers.common import refusals
-from adapters.schedulers.common.submit import BASIC_OPTIONS, CONDITIONS, NODE_OPTIONS, index_list
+from adapters.schedulers.common.submit import BASIC_OPTIONS, CLOCK_SKEW_SECONDS, CONDITIONS, NODE_OPTIONS, index_list
 from adapters.schedulers.common.units import round_up
 from adapters.schedulers.common.wrapper import wrap
 from adapters.schedulers.protocol import SubmitPlan, SubmitReply, Verdict
@@ -65,7 +65,6 @@ LIMIT_REFUSAL = (
     "|Invalid (?:qos|account|generic resource)|group not permitted|Access/permission denied|partition not available"
 )
 
-_CLOCK_SKEW_SECONDS = 600
 _CLOCK_AHEAD_SECONDS = 3600
 # Takes the tag and then scontrol's command line as arguments, and job numbers on stdin.
 SEARCH_SCRIPTS = """tag=$1; shift
@@ -228,7 +227,7 @@ def tag(marker: str) -> str:
 async def find_marked(
     slurm: Client, accounting: Accounting | None, marker: str, owner: str, since: float, now: float
 ) -> str | None:
-    since -= _CLOCK_SKEW_SECONDS
+    since -= CLOCK_SKEW_SECONDS
     listing = await queue.list_jobs(slurm)
     recent = [job for job in listing.jobs if job.owner == owner and (job.submitted_at or since) >= since]
     number = _tagged(recent, marker) or await _search_scripts(slurm, recent, marker)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from adapters.model.inventory import ComputeNode, License, Queue, Reservation
 from adapters.model.limits import Limits, SubmitTarget
 from adapters.schedulers.common import xml
-from adapters.schedulers.common.limits import groups_of
+from adapters.schedulers.common.groups import groups_of
 from adapters.schedulers.common.units import batches
 from adapters.schedulers.gridengine import inventory
 from adapters.schedulers.gridengine.errors import failure, is_unavailable

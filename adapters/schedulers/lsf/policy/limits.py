@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from adapters.model.inventory import ComputeNode, Queue
 from adapters.model.limits import Limits, SubmitTarget
-from adapters.schedulers.common.limits import Bounds, Maximum, groups_of, node_sizes
+from adapters.schedulers.common.groups import groups_of
+from adapters.schedulers.common.limits import Bounds, Maximum, node_sizes
 from adapters.schedulers.lsf import errors, inventory, values
 from adapters.schedulers.protocol import Run
 

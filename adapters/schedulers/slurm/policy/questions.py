@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from adapters.model.inventory import Allocation, ComputeNode, Queue
 from adapters.model.limits import Limits, SubmitTarget
-from adapters.schedulers.common.limits import groups_of
+from adapters.schedulers.common.groups import groups_of
 from adapters.schedulers.slurm.client import Client
 from adapters.schedulers.slurm.errors import check
 from adapters.schedulers.slurm.history import USER_NAME

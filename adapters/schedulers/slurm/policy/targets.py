@@ -13,7 +13,8 @@ from msgspec import structs
 
 from adapters.model.inventory import ComputeNode, Queue
 from adapters.model.limits import Limits, SubmitTarget
-from adapters.schedulers.common.limits import Bounds, Groups, Maximum, Minimum, NodeSizes, sizes_by_queue
+from adapters.schedulers.common.groups import Groups
+from adapters.schedulers.common.limits import Bounds, Maximum, Minimum, NodeSizes, sizes_by_queue
 from adapters.schedulers.common.units import MIB
 from adapters.schedulers.slurm import values
 from adapters.schedulers.slurm.client import Release

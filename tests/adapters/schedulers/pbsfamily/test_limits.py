@@ -12,7 +12,7 @@ from adapters.model.command import Reply
 from adapters.model.inventory import Reservation
 from adapters.model.problem import ProblemError
 from adapters.model.spec import JobSpec
-from adapters.schedulers.common.limits import Groups
+from adapters.schedulers.common.groups import Groups
 from adapters.schedulers.pbs.reservations import read_reservations
 from adapters.schedulers.pbsfamily.inventory import read_queues
 from adapters.schedulers.pbsfamily.limits import Queues, queues_of_nodes
