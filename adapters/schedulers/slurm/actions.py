@@ -148,7 +148,7 @@ def _ids(action: JobAction, target: Target) -> list[str]:
     if action is JobAction.SIGNAL:
         running = [each for each in job.tasks or (job,) if each.state is JobState.RUNNING]
         # scancel reports a heterogeneous job's part under its raw id.
-        return [each.native_id if each.array_id else each.alias or each.number for each in running]
+        return [each.native_id if each.array_id else ids.raw_id(each) for each in running]
     return [job.number if target.whole else job.native_id]
 
 

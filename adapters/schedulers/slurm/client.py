@@ -1,9 +1,13 @@
 """Runs Slurm's commands against the right cluster."""
 
+import re
 from dataclasses import dataclass
 
 from adapters.model.command import Reply, Stream
 from adapters.schedulers.protocol import Run
+
+USER_NAME = re.compile(r"[^\s,=\"'\0-][^\s,=\"'\0]{0,255}")
+"""A name that is safe in a list of users or in a `key=value` argument."""
 
 Release = tuple[int, ...]
 """Such as (24, 5, 1), which is at least (24, 5)."""
@@ -15,7 +19,7 @@ class Client:
     cluster: str | None = None
     release: Release | None = None
     """Of the installed commands. While it is unknown, only what all releases have is asked for."""
-    counts_gpus: bool = True
+    totals_have_gpus: bool = True
     """A job's totals include its GPUs: the site lists `gres/gpu` in AccountingStorageTRES, or has none."""
 
     async def __call__(self, command: str, *arguments: str, stream: Stream | None = None) -> Reply:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import time
 from collections.abc import Collection, Iterable, Sequence
 
@@ -10,14 +9,13 @@ from adapters.model.job import Job, JobOutcome, Listing
 from adapters.model.problem import ProblemError, over_limit
 from adapters.schedulers.common.units import batches
 from adapters.schedulers.slurm import ids, queue, runs, values
-from adapters.schedulers.slurm.client import Client
+from adapters.schedulers.slurm.client import USER_NAME, Client
 from adapters.schedulers.slurm.errors import check
 from adapters.schedulers.slurm.parse_history import COLUMNS, LATER_COLUMNS, AccountingReader
 from adapters.schedulers.slurm.parse_rows import new_mark
 from adapters.schedulers.slurm.site import read_settings
 from adapters.schedulers.slurm.states import OUTCOMES
 
-USER_NAME = re.compile(r"[^\s,=\"'\0-][^\s,=\"'\0]{0,255}")
 _MAY_RUN_AGAIN = (JobOutcome.NODE_FAILED, JobOutcome.PREEMPTED)
 # Each id becomes a clause of one SQL query.
 _MOST_IDS = 2500
@@ -26,9 +24,9 @@ _MOST_WINDOWS = 100
 
 
 class Accounting:
-    def __init__(self, slurm: Client, *, counts_gpus: bool) -> None:
+    def __init__(self, slurm: Client, *, counts_all_gpus: bool) -> None:
         self._slurm = slurm
-        self._counts_gpus = counts_gpus
+        self._counts_all_gpus = counts_all_gpus
         self._columns = dict(COLUMNS)
         for release, columns in LATER_COLUMNS.items():
             if slurm.is_at_least(release):
@@ -48,7 +46,7 @@ class Accounting:
         listing.jobs, listing.earlier_jobs = await asyncio.to_thread(lambda: (_newest(ended), _earlier_jobs(ended)))
         # The states pick out the run that a node's failure or preemption ended, even where a later run exists.
         doubtful = [job for job in listing.jobs if job.outcome in _MAY_RUN_AGAIN]
-        latest = await self._by_number({job.alias or job.number for job in doubtful})
+        latest = await self._by_number({ids.raw_id(job) for job in doubtful})
         submitted = {job.native_id: job.submitted_at for job in latest.jobs}
         rerun = {
             job.native_id for job in doubtful if submitted.get(job.native_id, job.submitted_at) != job.submitted_at
@@ -126,7 +124,7 @@ class Accounting:
         return values.duration(read_settings(reply.text).get("MaxQueryTimeRange", ""))
 
     async def read(self, *selection: str) -> Listing:
-        reader = AccountingReader(new_mark(), self._columns, counts_gpus=self._counts_gpus)
+        reader = AccountingReader(new_mark(), self._columns, counts_all_gpus=self._counts_all_gpus)
         layout = ("--noheader", "--parsable", "--noconvert", f"--delimiter={reader.mark}")
         columns = f"--format={','.join(self._columns)}"
         reply = await self._slurm("sacct", *layout, *selection, columns, stream=reader.feed)
@@ -153,7 +151,7 @@ class Accounting:
 
     async def _without_queued(self, listing: Listing) -> Listing:
         """Accounting hears of a requeued job's next run some seconds late. Only the queue knows at once."""
-        doubtful = {job.alias or job.number for job in listing.jobs if job.outcome in _MAY_RUN_AGAIN}
+        doubtful = {ids.raw_id(job) for job in listing.jobs if job.outcome in _MAY_RUN_AGAIN}
         queued = await queue.find_jobs(self._slurm, doubtful)
         alive = {job.native_id for job in queued.jobs if job.outcome is None}
         if alive:
@@ -201,8 +199,8 @@ def _last_records(jobs: list[Job]) -> list[Job]:
     jobs = [job for job in jobs if job.native_state != "REVOKED"]
     latest: dict[str, float] = {}
     for job in jobs:
-        latest[job.alias or job.number] = max(latest.get(job.alias or job.number, 0), job.submitted_at or 0)
-    return [job for job in jobs if (job.submitted_at or 0) == latest[job.alias or job.number]]
+        latest[ids.raw_id(job)] = max(latest.get(ids.raw_id(job), 0), job.submitted_at or 0)
+    return [job for job in jobs if (job.submitted_at or 0) == latest[ids.raw_id(job)]]
 
 
 def _newest(jobs: list[Job]) -> list[Job]:

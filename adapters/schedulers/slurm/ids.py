@@ -33,6 +33,11 @@ def task_template(array_id: str) -> str:
     return f"{array_id}_{INDEX_SLOT}"
 
 
+def raw_id(job: Job) -> str:
+    """The number that Slurm's daemons know a started task, or a part of a heterogeneous job, by."""
+    return job.alias or job.number
+
+
 def place(job: Job, raw_id: str) -> None:
     """Fills in the array or heterogeneous job that a row belongs to, from a `native_id` that is not its raw id."""
     match = _ROW_ID.fullmatch(job.native_id)

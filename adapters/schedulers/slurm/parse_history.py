@@ -54,10 +54,10 @@ _MADE_UP = ("Name", "UserID", "GroupID", "QOS", "ReqMem", "NumCPUs", "NumNodes",
 class AccountingReader(RowReader):
     """A job's row is followed by those of its steps, which alone have its use of memory."""
 
-    def __init__(self, mark: str, columns: dict[str, str], *, counts_gpus: bool) -> None:
+    def __init__(self, mark: str, columns: dict[str, str], *, counts_all_gpus: bool) -> None:
         super().__init__(mark, mark + "\n")
         self._keys = tuple(columns.values())
-        self._counts_gpus = counts_gpus
+        self._counts_all_gpus = counts_all_gpus
         self._begun: list[str] = []
         self._job: dict[str, str] | None = None
         self._steps: list[dict[str, str]] = []
@@ -132,7 +132,7 @@ class AccountingReader(RowReader):
             time_limit_seconds=seconds,
             time_unlimited=unlimited,
             cpus=cpus,
-            gpus=0 if gpus is None and tres and self._counts_gpus else gpus,
+            gpus=0 if gpus is None and tres and self._counts_all_gpus else gpus,
             node_count=node_count,
             memory_bytes=memory,
             node_names=values.hosts(entries["NodeList"]),

@@ -69,16 +69,16 @@ class Placeholders:
         index = _NO_INDEX if job.array_id is None else job.array_index
         node = _batch_host(job)
         return {
-            "A": int(job.array_id) if job.array_id else _raw_id(job),
+            "A": int(job.array_id) if job.array_id else _raw_id_if_given(job),
             "a": index,
             "b": None if index is None else index % 10,
-            "J": _raw_id(job),
-            "j": _raw_id(job),
+            "J": _raw_id_if_given(job),
+            "j": _raw_id_if_given(job),
             "N": node and self.host_names.get(node, node),
             "n": 0,
             "r": job.restart_count,
             # A waiting task shares its range's, until it gets one of its own.
-            "S": job.record.get("SLUID") or None if job.record and _raw_id(job) else None,
+            "S": job.record.get("SLUID") or None if job.record and _raw_id_if_given(job) else None,
             "s": "batch",
             "t": 0,
             "u": job.owner,
@@ -86,7 +86,7 @@ class Placeholders:
         }
 
 
-def _raw_id(job: Job) -> int | None:
+def _raw_id_if_given(job: Job) -> int | None:
     """A task gets its raw id when it leaves its range."""
     if job.array_id is None or job.alias:
         return int(job.alias or job.number)

@@ -133,7 +133,7 @@ def _keeps_tasks_apart(slurm: Client) -> bool:
 
 async def _read(slurm: Client, job_ids: Collection[str], *arguments: str, last: WaitingJobs | None = None) -> Listing:
     """With no ids, every job."""
-    gpu_columns = () if slurm.counts_gpus else resources.gpu_columns(slurm.release or ())
+    gpu_columns = () if slurm.totals_have_gpus else resources.gpu_columns(slurm.release or ())
     has_sluid = slurm.is_at_least((25, 11))
     reader = QueueReader(new_mark(), new_mark(), gpu_columns=gpu_columns, has_sluid=has_sluid, last=last)
     apart = ("--array-unique",) if _keeps_tasks_apart(slurm) else ()

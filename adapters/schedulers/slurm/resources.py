@@ -38,7 +38,7 @@ _GRES_ENTRY = re.compile(
 _IN_USE = re.compile(r"(?:^|,)[1-9]\d*/", re.ASCII)
 
 
-def arguments(spec: JobSpec, chosen: Chosen, has_foreign_directives: bool) -> Iterator[str]:
+def arguments(spec: JobSpec, chosen: Chosen, *, has_foreign_directives: bool = False) -> Iterator[str]:
     if spec.node_count:
         yield f"--nodes={spec.node_count}"
     if spec.cpus_per_node or spec.tasks_per_node:

@@ -16,10 +16,10 @@ from adapters.model.spec import Action, JobAction, JobSpec, Target
 from adapters.schedulers.common.extras import run_if_installed
 from adapters.schedulers.protocol import Capability, Run, Scheduler, Site, SubmitPlan, SubmitReply, Verdict
 from adapters.schedulers.slurm import actions, ids, inventory, paths, queue, submit
-from adapters.schedulers.slurm.client import Client, Release
+from adapters.schedulers.slurm.client import USER_NAME, Client, Release
 from adapters.schedulers.slurm.details import failures, limits, live_usage, priorities, scripts, steps
 from adapters.schedulers.slurm.errors import check
-from adapters.schedulers.slurm.history import USER_NAME, Accounting
+from adapters.schedulers.slurm.history import Accounting
 from adapters.schedulers.slurm.jobs import WaitingJobs
 from adapters.schedulers.slurm.native import NATIVE
 from adapters.schedulers.slurm.options import SlurmOptions
@@ -115,10 +115,10 @@ class Slurm(Scheduler):
         # sstat has no --clusters.
         if not configuration.measures_usage or self._cluster:
             capabilities -= {Capability.LIVE_USAGE}
-        has_secrets = configuration.has_private_jobs or configuration.has_private_associations
-        is_bound = has_secrets and not await self._is_operator(run, user)
-        hides = configuration.has_private_jobs and is_bound
-        self._only_user = user if configuration.has_private_associations and is_bound else None
+        has_private_data = configuration.has_private_jobs or configuration.has_private_associations
+        is_restricted = has_private_data and not await self._is_operator(run, user)
+        hides = configuration.has_private_jobs and is_restricted
+        self._only_user = user if configuration.has_private_associations and is_restricted else None
         self._placeholders = paths.Placeholders(self._release or (), await self._host_names(run))
         kept = configuration.min_job_age
         return Site(
@@ -218,10 +218,7 @@ class Slurm(Scheduler):
         return await asyncio.to_thread(inventory.read_nodes, text)
 
     async def accounts(self, run: Run, user: str) -> list[Account]:
-        if not USER_NAME.fullmatch(user):
-            return []
-        where = (f"user={user}", f"cluster={self._configuration.cluster_name}")
-        return inventory.read_accounts(await show_database(run, "associations", *where, "format=Account,QOS"))
+        return await self._policy(run).accounts(user)
 
     async def default_account(self, run: Run, user: str) -> str | None:
         return await self._policy(run).default_account(user)
@@ -261,7 +258,7 @@ class Slurm(Scheduler):
 
     def _accounting(self, run: Run) -> Accounting:
         site = self._configuration
-        return Accounting(self._client(run), counts_gpus=site.counts_gpus and site.counts_gpu_parts)
+        return Accounting(self._client(run), counts_all_gpus=site.counts_gpus and site.counts_gpu_parts)
 
     async def _host_names(self, run: Run) -> Mapping[str, str]:
         """Only `%N` in an output path needs them, so a site that refuses sinfo loses nothing else."""

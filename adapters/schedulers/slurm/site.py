@@ -23,6 +23,7 @@ class Configuration:
     has_accounting: bool = False
     has_gpus: bool = True
     counts_gpus: bool = False
+    """The site lists `gres/gpu` in AccountingStorageTRES."""
     counts_gpu_parts: bool = False
     """Accounting also has every kind of shared GPU that the site hands out, if there is any."""
     has_private_jobs: bool = False

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from adapters.model.job import JobOutcome, JobState, Reason, ReasonCode
-from adapters.schedulers.common.reasons import reason
+from adapters.schedulers.common.reasons import EXPLANATIONS, reason
 
 OUTCOMES = {
     "COMPLETED": JobOutcome.SUCCEEDED,
@@ -61,12 +61,12 @@ _SENTENCES: dict[ReasonCode, dict[str, str]] = {
         "PowerReserved": "The electrical power that it needs is set aside for other work.",
         **dict.fromkeys(_TOPOLOGY, _NO_FIT),
     },
-    ReasonCode.PRIORITY: {"Priority": "Jobs with a higher priority are ahead of it."},
+    ReasonCode.PRIORITY: {"Priority": EXPLANATIONS[ReasonCode.PRIORITY]},
     ReasonCode.DEPENDENCY: {
-        "Dependency": "It is waiting for another job.",
+        "Dependency": EXPLANATIONS[ReasonCode.DEPENDENCY],
         "DependencyNeverSatisfied": "A job that it depends on ended the wrong way, so it will never start.",
     },
-    ReasonCode.START_TIME: {"BeginTime": "Its earliest start time has not come yet."},
+    ReasonCode.START_TIME: {"BeginTime": EXPLANATIONS[ReasonCode.START_TIME]},
     ReasonCode.HELD: {
         "JobHeldUser": "It is held, and its owner can release it.",
         "JobHeldAdmin": "It is held, and only the cluster's staff can release it.",
@@ -107,7 +107,7 @@ _SENTENCES: dict[ReasonCode, dict[str, str]] = {
         "ReservationDeleted": "Its reservation was deleted, so it needs another one or none.",
         "ReservationInvalid": "Its reservation can no longer be used, so it needs another one or none.",
     },
-    ReasonCode.LICENSES: {"Licenses": "It is waiting for a software licence to come free."},
+    ReasonCode.LICENSES: {"Licenses": EXPLANATIONS[ReasonCode.LICENSES]},
     ReasonCode.ERROR: {
         "AccountNotAllowed": "Its account may not use this partition.",
         "BadConstraints": "No set of nodes could ever give what it asks for.",

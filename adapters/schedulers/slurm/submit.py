@@ -17,10 +17,10 @@ from adapters.schedulers.common.units import round_up
 from adapters.schedulers.common.wrapper import wrap
 from adapters.schedulers.protocol import SubmitPlan, SubmitReply, Verdict
 from adapters.schedulers.slurm import paths, queue, resources
-from adapters.schedulers.slurm.client import Client, cluster_arguments
+from adapters.schedulers.slurm.client import USER_NAME, Client, cluster_arguments
 from adapters.schedulers.slurm.directives import Script, options, spelled
 from adapters.schedulers.slurm.errors import UNAVAILABLE, failure
-from adapters.schedulers.slurm.history import USER_NAME, Accounting
+from adapters.schedulers.slurm.history import Accounting
 from adapters.schedulers.slurm.values import moment
 
 OPTIONS = BASIC_OPTIONS | NODE_OPTIONS | {"qos", "reservation", "gpusPerNode", "gpuType", "memoryPerNodeBytes"}
@@ -92,7 +92,7 @@ def plan(spec: JobSpec, marker: str, cluster: str | None, cluster_name: str | No
     if "comment" in chosen:
         comments.append(f"--comment={chosen['comment'] or ''}")
         script.annotate(tag(marker))
-    requests = resources.arguments(spec, chosen, script.has_foreign_directives)
+    requests = resources.arguments(spec, chosen, has_foreign_directives=script.has_foreign_directives)
     arguments = [*comments, *_placement(spec), *requests, *_timing(spec)]
     merged = {at for option in native if resources.is_merged(spec, option) for at in option.positions}
     # A flag that shares its word with one of them, as in `-HG2`, stays.

@@ -10,8 +10,7 @@ from adapters.model.inventory import Queue
 from adapters.model.job import Job
 from adapters.schedulers.common.units import MIB, parse_size
 from adapters.schedulers.slurm import values
-from adapters.schedulers.slurm.client import Client
-from adapters.schedulers.slurm.history import USER_NAME
+from adapters.schedulers.slurm.client import USER_NAME, Client
 from adapters.schedulers.slurm.policy.ledger import Ledger, Limit, LimitTable, fetch_ledger
 from adapters.schedulers.slurm.states import LIMIT_WORD
 
@@ -69,7 +68,7 @@ def find_limit(job: Job, word: str, ledger: Ledger, partitions: Partitions) -> R
         if key == named.name or (named.resource is not None and key.startswith(f"{named.name}:{named.resource}"))
     ]
     # The reason does not say which account or QOS has the limit, nor which kind of GPU or licence it is on.
-    reached = [each for each in candidates if _would_pass(job, *each[:2])] or candidates[: len(candidates) == 1]
+    reached = candidates if len(candidates) == 1 else [each for each in candidates if _would_pass(job, *each[:2])]
     if not reached:
         return ReachedLimit(named.name)
     key, limit, set_on, is_shared = reached[0]

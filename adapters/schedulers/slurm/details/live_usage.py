@@ -11,8 +11,9 @@ from adapters.model.job import Job
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.schedulers.slurm import values
 from adapters.schedulers.slurm.client import Client
-from adapters.schedulers.slurm.details.steps import UNFINISHED, memory, raw_id, recorded_runs
+from adapters.schedulers.slurm.details.steps import UNFINISHED, memory, recorded_runs
 from adapters.schedulers.slurm.errors import UNAVAILABLE, complaints, failure
+from adapters.schedulers.slurm.ids import raw_id
 
 _COLUMNS = ("JobID", "MaxRSS", "TRESUsageInTot")
 _FAILED_STEP = re.compile(r"problem getting step_layout for (?:StepId=)?(\d+)\.\S+?: (.*)")

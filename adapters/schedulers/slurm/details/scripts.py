@@ -8,9 +8,8 @@ from adapters.model.job import Job, JobState
 from adapters.model.problem import Problem, ProblemCode, ProblemError, over_limit
 from adapters.schedulers.common.wrapper import unwrap
 from adapters.schedulers.slurm import values
-from adapters.schedulers.slurm.client import Client
+from adapters.schedulers.slurm.client import USER_NAME, Client
 from adapters.schedulers.slurm.errors import check, failure
-from adapters.schedulers.slurm.history import USER_NAME
 
 MOST_BYTES = 64 << 20
 """Of the scripts in one read."""

@@ -14,6 +14,7 @@ from adapters.schedulers.common.units import parse_size
 from adapters.schedulers.slurm import values
 from adapters.schedulers.slurm.client import Client
 from adapters.schedulers.slurm.errors import check
+from adapters.schedulers.slurm.ids import raw_id
 from adapters.schedulers.slurm.parse_rows import new_mark
 
 Row = dict[str, str]
@@ -37,11 +38,6 @@ class Recorded:
 
     row: Row
     steps: list[Step] = field(default_factory=list)
-
-
-def raw_id(job: Job) -> str:
-    """The number that Slurm's daemons know a started task, or a part of a heterogeneous job, by."""
-    return job.alias or job.number
 
 
 async def recorded_runs(slurm: Client, jobs: Sequence[Job]) -> dict[str, Recorded]:

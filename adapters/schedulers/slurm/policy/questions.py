@@ -1,15 +1,15 @@
-"""The commands that answer each question about limits, shares and budgets."""
+"""The commands that answer each question about accounts, limits, shares and budgets."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from adapters.model.inventory import Allocation, ComputeNode, Queue
+from adapters.model.inventory import Account, Allocation, ComputeNode, Queue
 from adapters.model.limits import Limits, SubmitTarget
 from adapters.schedulers.common.groups import groups_of
-from adapters.schedulers.slurm.client import Client
+from adapters.schedulers.slurm.client import USER_NAME, Client
 from adapters.schedulers.slurm.errors import check
-from adapters.schedulers.slurm.history import USER_NAME
+from adapters.schedulers.slurm.inventory import read_accounts
 from adapters.schedulers.slurm.policy import standing, targets
 from adapters.schedulers.slurm.policy.rules import Rules, fetch_rules, show_database
 from adapters.schedulers.slurm.site import Configuration
@@ -43,6 +43,12 @@ class Policy:
             return targets.submit_targets(partitions, rules, who, self.site, self.slurm.release or ())
 
         return await asyncio.to_thread(combine)
+
+    async def accounts(self, user: str) -> list[Account]:
+        if not USER_NAME.fullmatch(user):
+            return []
+        where = (f"user={user}", f"cluster={self.site.cluster_name}")
+        return read_accounts(await show_database(self.slurm.run, "associations", *where, "format=Account,QOS"))
 
     async def default_account(self, user: str) -> str | None:
         if not USER_NAME.fullmatch(user):

@@ -101,7 +101,7 @@ def read_time(text: str) -> int | None:
 def _our_options(spec: JobSpec, given: resources.Chosen) -> dict[str, str | None]:
     minutes = spec.time_limit_seconds and str(round_up(spec.time_limit_seconds, 60))
     named = {"partition": spec.queue, "account": spec.account, "qos": spec.qos, "reservation": spec.reservation}
-    found = {each.name: each.value for each in options([*resources.arguments(spec, given, False)])}
+    found = {each.name: each.value for each in options([*resources.arguments(spec, given)])}
     return found | {name: value for name, value in {**named, "time": minutes}.items() if value}
 
 

@@ -12,9 +12,8 @@ from adapters.model.problem import unreadable, unsupported
 from adapters.schedulers.common.units import MIB, parse_size
 from adapters.schedulers.protocol import Run
 from adapters.schedulers.slurm import values
-from adapters.schedulers.slurm.client import Client
+from adapters.schedulers.slurm.client import USER_NAME, Client
 from adapters.schedulers.slurm.errors import check
-from adapters.schedulers.slurm.history import USER_NAME
 from adapters.schedulers.slurm.policy.ledger import Association, Ledger, Limit, LimitTable, fetch_ledger
 from adapters.schedulers.slurm.site import Configuration
 

@@ -107,7 +107,7 @@ class Partition:
 
     def limits(self, qos: QosRules | None = None, lineage: Sequence[Association] = ()) -> Limits:
         bounds, flags = Bounds(), qos.flags if qos else frozenset()
-        in_order = [each for each in (self._qos, qos) if each][:: -1 if "OverPartQOS" in flags else 1]
+        in_order = [each for each in ((qos, self._qos) if "OverPartQOS" in flags else (self._qos, qos)) if each]
         found = list(_in_force(in_order, lineage)) if "limits" in self._site.enforced else []
         denies = any("DenyOnLimit" in each.flags for each in in_order)
         self._add_own(bounds, flags)
@@ -214,7 +214,7 @@ def _in_force(qos_in_order: Sequence[QosRules], lineage: Sequence[Association]) 
     set_by_qos |= {key[:-2] for key in set_by_qos if key.endswith(("JobsPU", "JobsPA"))}
     factor = next((qos.limit_factor for qos in qos_in_order if qos.limit_factor), 1)
     for association in lineage:
-        holder = f"the {'user in the ' * bool(association.user)}account {association.account}"
+        holder = ("the user in the account " if association.user else "the account ") + association.account
         for key, limit in association.limits.items():
             # A parent's limits on each job are only defaults, which the user's association has inherited or replaced.
             if key not in set_by_qos and (association.user or key.startswith("Grp")):

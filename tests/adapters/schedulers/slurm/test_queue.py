@@ -297,7 +297,7 @@ def test_scrambled_output_gives_jobs_or_unreadable_rows(stdout, edits):
     for at, length, inserted in edits:
         stdout = stdout[:at] + inserted + stdout[at + length :]
     columns = {**COLUMNS, "SubmitLine": "SubmitLine"}
-    for reader in (QueueReader("~FIELD", "~ROW"), AccountingReader("~FIELD", columns, counts_gpus=True)):
+    for reader in (QueueReader("~FIELD", "~ROW"), AccountingReader("~FIELD", columns, counts_all_gpus=True)):
         reader.feed(stdout)
         listing = reader.finish()
         assert listing.jobs or listing.unreadable
