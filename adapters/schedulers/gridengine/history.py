@@ -37,12 +37,12 @@ _SELECT = r"""
 class History:
     resources: Resources
     queue: QueueReader
-    usage: str = ""
+    help_text: str = ""
     """What `qacct -help` printed. Both `-m` (master tasks only) and `-E` (by end time) came with Son of Grid Engine."""
 
     @property
     def _master_only(self) -> tuple[str, ...]:
-        return ("-m",) if "[-m]" in self.usage else ()
+        return ("-m",) if "[-m]" in self.help_text else ()
 
     async def of_numbers(self, run: Run, numbers: Collection[str]) -> Listing:
         reader = AccountingReader(self.resources, wanted=numbers, seen=self.queue.seen)
@@ -53,7 +53,7 @@ class History:
         """No upper bound goes to qacct: a record after `until` may show that one before it was not the job's last."""
         if owners is not None and not owners:
             return Listing()
-        by_end = ("-E",) if "[-E]" in self.usage else ()
+        by_end = ("-E",) if "[-E]" in self.help_text else ()
         earliest = since if by_end else since - self.resources.options.longest_job_days * 86400
         argv = [*self._master_only, *by_end, "-b", date_argument(min(max(earliest, 86400), self.queue.now()))]
         if owners and len(owners) == 1 and owners[0] and not owners[0].startswith("-") and "\0" not in owners[0]:

@@ -1,10 +1,10 @@
-"""Queues, hosts and projects, from qstat, qhost and qconf."""
+"""Queues, hosts and settings, from qstat, qhost and qconf."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from adapters.model.command import Reply
-from adapters.model.inventory import OUT_OF_SERVICE, Account, ComputeNode, GpuCount, NodeState, Queue, QueueShare
+from adapters.model.inventory import OUT_OF_SERVICE, ComputeNode, GpuCount, NodeState, Queue, QueueShare
 from adapters.schedulers.common import xml
 from adapters.schedulers.common.extras import run_if_installed
 from adapters.schedulers.common.units import batches
@@ -180,25 +180,6 @@ def names_in(text: str | None) -> list[str]:
     return [name for name in re.split(r"[,\s]+", text or "") if name and name.upper() != "NONE"]
 
 
-def read_accounts(
-    projects: Mapping[str, Settings], lists: Mapping[str, Settings], who: Collection[str]
-) -> list[Account]:
-    """`who` is the user and their `@groups`, as access lists write them. A project with no `acl` is open to all."""
-
-    def includes(names: str | None) -> bool:
-        return any(entry in who for name in names_in(names) for entry in names_in(lists.get(name, {}).get("entries")))
-
-    return [
-        Account(name)
-        for name, project in projects.items()
-        if (not names_in(project.get("acl")) or includes(project.get("acl"))) and not includes(project.get("xacl"))
-    ]
-
-
-def access_lists(projects: Iterable[Settings]) -> set[str]:
-    return {name for each in projects for key in ("acl", "xacl") for name in names_in(each.get(key))}
-
-
 async def qconf(run: Run, *argv: str) -> str:
     """Empty where a site keeps qconf from its users: what it would have told stays unknown."""
     reply = await run_if_installed(run, "qconf", *argv)
@@ -213,3 +194,8 @@ async def fetch_objects(run: Run, option: str, names: Iterable[str], first_key: 
         text = await qconf(run, *(word for name in batch for word in (option, name)))
         objects |= read_objects(text, first_key)
     return objects
+
+
+async def fetch_settings(run: Run, option: str) -> Settings:
+    """For `-sconf` and `-ssconf`, which print one object, with no name."""
+    return read_objects(f"name all\n{await qconf(run, option)}", "name")["all"]

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Container
 from itertools import pairwise
+from signal import SIGKILL
 from sys import intern
 from typing import Self
 
@@ -60,7 +61,6 @@ _RAN_TO_ITS_END = frozenset({0, 12, 13, 14, 15, 16})
 _KILLED = frozenset({17, 100})
 _RESCHEDULED = frozenset({24, 25})
 _EXITED_WITH_100 = 30
-_SIGKILL = 9
 # Open Cluster Scheduler 9.1 names these as having deleted a job that passed a limit (sge_accounting(5)).
 _DAEMONS = ("execd@", "qmaster@")
 _SIGNALLED = range(129, 128 + 65)
@@ -287,7 +287,7 @@ def _add_ending(job: Job, failed: int, status: int | None, fields: dict[str, str
         job.outcome = JobOutcome.CANCELLED
     elif "enforced" in words:
         job.outcome = _limit_passed(job, fields) or _limit_named(words)
-    elif killed and job.exit_signal == _SIGKILL:
+    elif killed and job.exit_signal == SIGKILL:
         job.outcome = _limit_passed(job, fields) or _killed_outcome(job, fields)
     else:
         job.outcome = JobOutcome.SUCCEEDED if failed == 0 and status == 0 else JobOutcome.FAILED

@@ -19,8 +19,8 @@ from adapters.schedulers.protocol import Run
 log = logging.getLogger(__name__)
 
 # qmaster compares every job with every id that it is asked for, so past a few batches it is cheaper to ask for all.
-_IDS_A_COMMAND = 500
-_MOST_IDS = 2 * _IDS_A_COMMAND
+IDS_A_COMMAND = 500
+_MOST_IDS = 2 * IDS_A_COMMAND
 _MOST_OWNERS = 100
 
 _PRINT_DEFAULTS = 'cat "$SGE_ROOT/${SGE_CELL:-default}/common/sge_qstat" "$HOME/.sge_qstat" 2>/dev/null'
@@ -34,8 +34,8 @@ class QueueReader:
         self.cache = DetailsCache()
         self._wildcards = WildcardMatches()
         self.seen = SeenJobs()
-        self.all_queues: tuple[str, ...] = ()
-        """Options against qstat's defaults: see `overriding_options`."""
+        self.overriding_options: tuple[str, ...] = ()
+        """What every qstat gets, to undo the site's default options: see `find_overriding_options`."""
         self.collects_messages = True
         """False once the scheduler has said that `schedd_job_info` is off."""
 
@@ -43,7 +43,7 @@ class QueueReader:
         began = time.monotonic()
         listed = await self._list(run, "*")
         rows = listed.rows
-        plan = await asyncio.to_thread(self.cache.compare, rows, _IDS_A_COMMAND)
+        plan = await asyncio.to_thread(self.cache.compare, rows, IDS_A_COMMAND)
         fetched = DetailsReader(plan.wanted)
         try:
             if (await _fetch(run, plan.wanted, fetched)).is_complete:
@@ -121,7 +121,7 @@ class QueueReader:
 
     async def _read(self, run: Run, *options: str) -> ListReader:
         reader = ListReader()
-        return reader.finish(await run("qstat", "-xml", *options, *self.all_queues, stream=reader.feed))
+        return reader.finish(await run("qstat", "-xml", *options, *self.overriding_options, stream=reader.feed))
 
     async def _list(self, run: Run, users: str) -> ListReader:
         # `-u` and `-s` override the user's .sge_qstat. Without `-urg`, `-ext` drops the times (8.1.9).
@@ -142,12 +142,12 @@ async def _details(run: Run, numbers: Collection[str]) -> DetailsReader:
 
 
 async def _fetch(run: Run, numbers: Collection[str], reader: DetailsReader) -> DetailsReader:
-    for batch in [["*"]] if len(numbers) > _MOST_IDS else batches(sorted(numbers, key=int), _IDS_A_COMMAND):
+    for batch in [["*"]] if len(numbers) > _MOST_IDS else batches(sorted(numbers, key=int), IDS_A_COMMAND):
         reader.finish(await run("qstat", "-xml", "-j", ",".join(batch), stream=reader.feed))
     return reader
 
 
-async def overriding_options(run: Run) -> tuple[str, ...]:
+async def find_overriding_options(run: Run) -> tuple[str, ...]:
     """What qstat needs in order to see every queue, where the site's or the user's default options leave some out.
 
     `-q '*'` is given only against a default `-q`, since any `-q` hides the waiting jobs that no queue could run,

@@ -27,7 +27,7 @@ class Resources:
         }
         return {option for option, setting in settings.items() if setting}
 
-    def environment(self, spec: JobSpec, script_slots: str | None) -> list[str]:
+    def parallel_environment(self, spec: JobSpec, script_slots: str | None) -> list[str]:
         """The words of `-pe`, if the job needs one."""
         nodes, cpus = spec.node_count or 1, self.slots_a_node(spec, script_slots)
         if nodes > 1:

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from adapters.model.command import Reply
 from adapters.model.details import FailureClues, Priority, ReachedLimit
@@ -18,7 +17,7 @@ from adapters.schedulers.common.extras import NOT_INSTALLED, run_extra, run_if_i
 from adapters.schedulers.gridengine import actions, inventory, paths, queue, submit
 from adapters.schedulers.gridengine.details import failures, waiting
 from adapters.schedulers.gridengine.history import History
-from adapters.schedulers.gridengine.inventory import fetch_objects, qconf
+from adapters.schedulers.gridengine.inventory import fetch_objects, fetch_settings, qconf
 from adapters.schedulers.gridengine.job_script import UTC, Shells
 from adapters.schedulers.gridengine.native import NATIVE
 from adapters.schedulers.gridengine.options import GridEngineOptions
@@ -92,10 +91,10 @@ class GridEngine(Scheduler):
 
     async def probe(self, run: Run, user: str) -> Site:
         queue_names = inventory.queue_names(await _queue_summary(run))
-        self._queue.all_queues = await queue.overriding_options(run)
+        self._queue.overriding_options = await queue.find_overriding_options(run)
         version = _VERSION.search((await run("qstat", "-help")).text)
         qacct = await run_if_installed(run, "qacct", "-help")
-        settings = await _settings(run, "-sconf")
+        settings = await fetch_settings(run, "-sconf")
         self._shells = Shells.read(settings, await fetch_objects(run, "-sq", queue_names, "qname"))
         consumables, rule = inventory.read_consumables(await qconf(run, "-sc")), None
         if (name := self._options.multi_node_pe) and "{" not in name:
@@ -140,10 +139,10 @@ class GridEngine(Scheduler):
     # ------------------------------------------------------------ details of jobs
 
     async def priorities(self, run: Run, jobs: Sequence[Job]) -> Sequence[Sequence[Priority]]:
-        return await waiting.priorities(jobs, partial(_settings, run))
+        return await waiting.priorities(run, jobs)
 
     async def reached_limits(self, run: Run, jobs: Sequence[Job]) -> Mapping[str, ReachedLimit]:
-        return await waiting.reached_limits(run, jobs, partial(_settings, run))
+        return await waiting.reached_limits(run, jobs)
 
     async def failure_clues(self, run: Run, jobs: Sequence[Job]) -> Mapping[str, FailureClues]:
         return {job.native_id: failures.failure_clues(job) for job in jobs}
@@ -196,7 +195,7 @@ class GridEngine(Scheduler):
     # ------------------------------------------------------------ inventory
 
     async def queues(self, run: Run) -> list[Queue]:
-        summary = await _queue_summary(run, *self._queue.all_queues)
+        summary = await _queue_summary(run, *self._queue.overriding_options)
         return inventory.read_queues(summary, await fetch_objects(run, "-sq", inventory.queue_names(summary), "qname"))
 
     async def compute_nodes(self, run: Run) -> list[ComputeNode]:
@@ -206,17 +205,13 @@ class GridEngine(Scheduler):
         configured, reasons = await fetch_objects(run, "-se", with_gpus, "hostname"), {}
         if await asyncio.to_thread(inventory.has_errors, hosts):
             # `-s z` leaves out the jobs in the queue.
-            options = ("-xml", "-f", "-explain", "Ec", "-qs", "Ec", "-s", "z", *self._queue.all_queues)
+            options = ("-xml", "-f", "-explain", "Ec", "-qs", "Ec", "-s", "z", *self._queue.overriding_options)
             if reply := await run_extra(run, "qstat", *options):
                 reasons = await asyncio.to_thread(inventory.read_errors, reply.stdout)
         return await asyncio.to_thread(inventory.read_nodes, hosts, self._options, configured, reasons)
 
     async def accounts(self, run: Run, user: str) -> list[Account]:
-        projects = await questions.fetch_projects(run)
-        lists = await fetch_objects(run, "-su", sorted(inventory.access_lists(projects.values())), "name")
-        # Only the primary group counts, unless the site has changed that.
-        group = (await run("id", "-gn", "--", user)).text.strip() if lists else ""
-        return inventory.read_accounts(projects, lists, {user, f"@{group}"})
+        return await questions.accounts(run, user)
 
     async def default_account(self, run: Run, user: str) -> str | None:
         return await questions.default_project(run, user)
@@ -236,10 +231,6 @@ class GridEngine(Scheduler):
 
     async def licenses(self, run: Run) -> list[License]:
         return await questions.licenses(run)
-
-
-async def _settings(run: Run, option: str) -> inventory.Settings:
-    return inventory.read_objects("name all\n" + await qconf(run, option), "name")["all"]
 
 
 async def _queue_summary(run: Run, *options: str) -> xml.Element:

@@ -127,7 +127,7 @@ def _placing(spec: JobSpec, resources: Resources, directives: Directives) -> Ite
     if spec.gpu_type is not None:
         one_word(spec.gpu_type, "input.gpuType")
     script_slots = directives.value("-pe")
-    yield from resources.environment(spec, script_slots)
+    yield from resources.parallel_environment(spec, script_slots)
     requests = resources.requests(spec, resources.slots_a_node(spec, script_slots))
     if spec.time_limit_seconds is not None:
         requests.append(f"h_rt={clock(spec.time_limit_seconds)}")
@@ -218,7 +218,7 @@ def read_reply(reply: Reply) -> SubmitReply:
 
 def read_test_reply(reply: Reply) -> Verdict:
     answer = read_reply(reply)
-    return Verdict(answer.refusal or answer.problem if reply.exit_code else None)
+    return Verdict(answer.refusal or answer.problem) if reply.exit_code else Verdict()
 
 
 def _qsubs_own_failure(reply: Reply) -> SubmitReply | None:

@@ -1,5 +1,7 @@
 """What accounting's `failed` code says of a job's end (sge_status(5))."""
 
+from signal import SIGKILL
+
 from adapters.model.details import FailureClues
 from adapters.model.job import Job, JobOutcome
 
@@ -18,7 +20,6 @@ _CAUSES = {
     "19": "Grid Engine's shepherd left no report of its end, as happens when a host crashes.",
 }
 _AFTER_ITS_END = {"13": "its parallel environment could not be stopped", "15": "the site's epilog failed"}
-_SIGKILL = 9
 
 
 def failure_clues(job: Job) -> FailureClues:
@@ -36,7 +37,7 @@ def failure_clues(job: Job) -> FailureClues:
         return FailureClues(cause=f"Its script ended well, but {_AFTER_ITS_END[code]}.")
     if "h_rt, h_cpu" in failed and not _shows_its_limit(job):
         return FailureClues(cause="Grid Engine stopped it at one of its limits: h_rt, h_cpu or h_vmem.")
-    if job.outcome is JobOutcome.CANCELLED and deleted_by is None and job.exit_signal == _SIGKILL:
+    if job.outcome is JobOutcome.CANCELLED and deleted_by is None and job.exit_signal == SIGKILL:
         return FailureClues(cause="It was ended by signal 9 (SIGKILL), which is what a cancel sends.")
     return FailureClues(cancelled_by=deleted_by.partition("@")[0] if deleted_by and deleted_by != "NONE" else None)
 

@@ -2,18 +2,17 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from adapters.model.details import Priority, PriorityFactor, ReachedLimit
 from adapters.model.job import Job
 from adapters.schedulers.common import xml
 from adapters.schedulers.common.units import batches
 from adapters.schedulers.gridengine.errors import failure
+from adapters.schedulers.gridengine.inventory import fetch_settings
+from adapters.schedulers.gridengine.queue import IDS_A_COMMAND
 from adapters.schedulers.gridengine.values import parse_amount, parse_float, parse_memory
 from adapters.schedulers.protocol import Run
-
-ReadSettings = Callable[[str], Awaitable[Mapping[str, str]]]
-"""Gives what `qconf` prints for an option. It is empty where a site keeps qconf from its users."""
 
 # Each factor's normalised value in qstat's list, and its weight in sched_conf(5).
 _FACTORS = {
@@ -24,11 +23,10 @@ _FACTORS = {
 _IN_QUOTA = re.compile(r"in rule|resource quota")
 # qstat's list of all jobs' messages does not name the rule. Only the details of one job do, and only as text.
 _RULE = re.compile(r'^job_number: +(\d+)$|exceeds limit "[^"\n]*" in rule "([\w.-]+/[\w.-]+)"$', re.MULTILINE)
-_IDS_A_COMMAND = 500
 
 
-async def priorities(waiting: Sequence[Job], read_settings: ReadSettings) -> list[list[Priority]]:
-    settings = await read_settings("-ssconf") if waiting else {}
+async def priorities(run: Run, waiting: Sequence[Job]) -> list[list[Priority]]:
+    settings = await fetch_settings(run, "-ssconf") if waiting else {}
     weights = {name: parse_float(settings.get(key)) for name, (_, key) in _FACTORS.items()}
     return await asyncio.to_thread(lambda: [_of_job(job, weights) for job in waiting])
 
@@ -51,17 +49,17 @@ def _of_job(job: Job, weights: Mapping[str, float | None]) -> list[Priority]:
     return [Priority(queue, rank, factors or None) for queue in job.queues or (None,)]
 
 
-async def reached_limits(run: Run, jobs: Sequence[Job], read_settings: ReadSettings) -> dict[str, ReachedLimit]:
+async def reached_limits(run: Run, jobs: Sequence[Job]) -> dict[str, ReachedLimit]:
     def saying(words: str | re.Pattern[str]) -> list[Job]:
         return [job for job in jobs if job.reason and re.search(words, job.reason.native_text or "")]
 
     found = await _quotas(run, saying(_IN_QUOTA))
     if of_users := saying("user limitations"):
-        most = parse_float((await read_settings("-ssconf")).get("maxujobs")) or None
+        most = parse_float((await fetch_settings(run, "-ssconf")).get("maxujobs")) or None
         found |= {job.native_id: ReachedLimit("maxujobs", most) for job in of_users}
     # The message is the same for an array's own `-tc`.
     if of_arrays := saying("max_aj_instances"):
-        most = parse_float((await read_settings("-sconf")).get("max_aj_instances")) or None
+        most = parse_float((await fetch_settings(run, "-sconf")).get("max_aj_instances")) or None
         for job in of_arrays:
             is_own = job.array_max_running is not None and (most is None or job.array_max_running <= most)
             own = ReachedLimit("-tc", job.array_max_running, set_on=f"array {job.number}")
@@ -71,7 +69,7 @@ async def reached_limits(run: Run, jobs: Sequence[Job], read_settings: ReadSetti
 
 async def _quotas(run: Run, jobs: Sequence[Job]) -> dict[str, ReachedLimit]:
     rules: dict[str, str] = {}
-    for batch in batches(dict.fromkeys(job.number for job in jobs), _IDS_A_COMMAND):
+    for batch in batches(dict.fromkeys(job.number for job in jobs), IDS_A_COMMAND):
         reply = await run("qstat", "-j", ",".join(batch))
         if reply.exit_code and "jobs do not exist" not in reply.error_text:
             raise failure("qstat", reply)

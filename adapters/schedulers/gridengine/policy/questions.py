@@ -1,18 +1,19 @@
-"""The commands that answer each question about limits, reservations and licences."""
+"""The commands that answer each question about projects, limits, reservations and licences."""
 
 import asyncio
 import re
 from collections.abc import Sequence
 
-from adapters.model.inventory import ComputeNode, License, Queue, Reservation
+from adapters.model.inventory import Account, ComputeNode, License, Queue, Reservation
 from adapters.model.limits import Limits, SubmitTarget
 from adapters.schedulers.common import xml
 from adapters.schedulers.common.groups import groups_of
 from adapters.schedulers.common.units import batches
 from adapters.schedulers.gridengine import inventory
 from adapters.schedulers.gridengine.errors import failure, is_unavailable
-from adapters.schedulers.gridengine.inventory import Settings, fetch_objects, names_in, qconf
+from adapters.schedulers.gridengine.inventory import Settings, fetch_objects, fetch_settings, names_in, qconf
 from adapters.schedulers.gridengine.options import GridEngineOptions
+from adapters.schedulers.gridengine.policy import access
 from adapters.schedulers.gridengine.policy.quotas import read_quota_sets
 from adapters.schedulers.gridengine.policy.targets import Offer, Submitter
 from adapters.schedulers.gridengine.values import cluster_queue, parse_count, parse_float, parse_time
@@ -34,23 +35,31 @@ async def submit_targets(
     # Only the primary group counts in an access list, unless the site has changed that.
     who = {user, f"@{(await groups_of(run, user)).primary}"}
     settings, sets = await _settings(run), read_quota_sets(await qconf(run, "-srqs"))
-    projects = await fetch_projects(run) if options.account_is_project else {}
+    projects = await _projects(run) if options.account_is_project else {}
     # The cluster's own lists work as a project's do.
-    everything = {"acl": settings.get("user_lists", ""), "xacl": settings.get("xuser_lists", "")}
-    named = inventory.access_lists([*projects.values(), everything]).union(*(each.access_lists for each in sets))
-    lists = await fetch_objects(run, "-su", sorted(named), "name")
-    if not inventory.read_accounts({"": everything}, lists, who):
+    cluster = {"acl": settings.get("user_lists", ""), "xacl": settings.get("xuser_lists", "")}
+    named = access.lists_named_by([*projects.values(), cluster]).union(*(each.access_lists for each in sets))
+    member_of = access.lists_with(who, await fetch_objects(run, "-su", sorted(named), "name"))
+    if not access.admits(cluster, member_of):
         return []
     default = await default_project(run, user) or None
-    choices: list[str | None] = [each.name for each in inventory.read_accounts(projects, lists, who)]
+    choices: list[str | None] = [name for name, each in projects.items() if access.admits(each, member_of)]
     if default not in choices and (default or settings.get("enforce_project", "").lower() != "true"):
         choices.insert(0, default)
-    member_of = {name for name, each in lists.items() if not who.isdisjoint(names_in(each.get("entries")))}
     submitter = Submitter(user, await _queues_open_to(run, user), member_of, choices, default)
     return await asyncio.to_thread(Offer(options, settings, nodes).targets, submitter, queues, sets)
 
 
-async def fetch_projects(run: Run) -> dict[str, Settings]:
+async def accounts(run: Run, user: str) -> list[Account]:
+    projects = await _projects(run)
+    lists = await fetch_objects(run, "-su", sorted(access.lists_named_by(projects.values())), "name")
+    # Only the primary group counts, unless the site has changed that.
+    group = (await run("id", "-gn", "--", user)).text.strip() if lists else ""
+    member_of = access.lists_with({user, f"@{group}"}, lists)
+    return [Account(name) for name, each in projects.items() if access.admits(each, member_of)]
+
+
+async def _projects(run: Run) -> dict[str, Settings]:
     reply = await run("qconf", "-sprjl")
     if reply.exit_code and "no project list defined" not in reply.error_text:
         raise failure("qconf", reply)
@@ -103,8 +112,7 @@ def _reservation(summary: xml.Element) -> Reservation:
 
 
 async def _settings(run: Run) -> Settings:
-    text = f"name global\n{await qconf(run, '-sconf')}\n{await qconf(run, '-ssconf')}"
-    return inventory.read_objects(text, "name")["global"]
+    return await fetch_settings(run, "-sconf") | await fetch_settings(run, "-ssconf")
 
 
 async def _queues_open_to(run: Run, user: str) -> set[str]:
