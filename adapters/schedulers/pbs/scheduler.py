@@ -24,7 +24,7 @@ from adapters.schedulers.pbs.reservations import read_reservations
 from adapters.schedulers.pbsfamily import errors, ids, values
 from adapters.schedulers.pbsfamily.reached_limits import reached_limits
 from adapters.schedulers.pbsfamily.scheduler import PbsFamily
-from adapters.schedulers.pbsfamily.site import read_server, read_site
+from adapters.schedulers.pbsfamily.site import fetch_server, read_site
 from adapters.schedulers.pbsfamily.submit import COMMON_OPTIONS
 from adapters.schedulers.protocol import Capability, Run, Site, SubmitPlan
 
@@ -59,7 +59,7 @@ class Pbs(PbsFamily):
         self._keeps_history = False
 
     async def probe(self, run: Run, user: str) -> Site:
-        server = read_server(await run("qstat", "-B", "-f"))
+        server = await fetch_server(run)
         self._keeps_history = bool(values.flag(server.get("job_history_enable")))
         # Two weeks, unless the site has set it.
         kept = values.duration(server.get("job_history_duration", "336:00:00")) if self._keeps_history else 0

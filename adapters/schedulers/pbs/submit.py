@@ -55,7 +55,7 @@ def _chunks(spec: JobSpec, directives: Directives, options: PbsOptions) -> list[
     wanted = _chunk_resources(spec, options)
     if not wanted and spec.node_count is None:
         return []
-    written = _resource(directives, "select") or "1"
+    written = directives.first_setting("l", "select") or "1"
     if "+" in written:
         raise unsupported("The script selects several kinds of chunk. Leave the resource options out.", "input.script")
     parts = written.split(":")
@@ -70,14 +70,9 @@ def _chunks(spec: JobSpec, directives: Directives, options: PbsOptions) -> list[
     if count != "1" and spec.node_count is not None:
         # Left to itself, PBS may put several chunks on one host.
         arrangements = ("free", "pack", "scatter", "vscatter")
-        kept = [each for each in (_resource(directives, "place") or "").split(":") if each not in arrangements]
+        kept = [each for each in (directives.first_setting("l", "place") or "").split(":") if each not in arrangements]
         words += ["-l", ":".join(filter(None, ("place=scatter", *kept)))]
     return words
-
-
-def _resource(directives: Directives, name: str) -> str | None:
-    """Of two directives for one resource, OpenPBS's qsub keeps the first."""
-    return next(iter(directives.settings("l", name)), None)
 
 
 def _chunk_resources(spec: JobSpec, options: PbsOptions) -> dict[str, str]:

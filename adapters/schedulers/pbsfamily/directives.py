@@ -25,21 +25,30 @@ class Directives:
 
     def setting(self, letter: str, name: str) -> str | None:
         """The last `name=value` of an option such as -l or -W."""
-        return next(reversed(self.settings(letter, name)), None)
+        return next(reversed(self._settings(letter, name)), None)
 
-    def settings(self, letter: str, name: str) -> list[str]:
+    def first_setting(self, letter: str, name: str) -> str | None:
+        """Of two directives for one resource, OpenPBS's qsub keeps the first."""
+        return next(iter(self._settings(letter, name)), None)
+
+    def _settings(self, letter: str, name: str) -> list[str]:
         pairs = (each.partition("=") for key, value in self.options if key == letter for each in value.split(","))
         return [value.strip() for key, _, value in pairs if key.strip() == name]
 
 
 def read_directives(script: str, flags: str, native_arguments: Sequence[str] = ()) -> Directives:
     """`flags` are the letters of the options that take no value. `-C` among the arguments changes the prefix."""
-    prefix = dict(options(list(native_arguments), flags)).get("C", PREFIX)
+    prefix = dict(_options(native_arguments, flags)).get("C", PREFIX)
     lines = list(_lines(script, prefix)) if prefix else []
-    return Directives(lines, [each for line in lines for each in options(_words(line.removeprefix(prefix)), flags)])
+    return Directives(lines, [each for line in lines for each in _options(_words(line.removeprefix(prefix)), flags)])
 
 
-def options(words: list[str], flags: str) -> Iterator[tuple[str, str]]:
+def read_arguments(arguments: Sequence[str], flags: str) -> Directives:
+    """qsub's arguments, which it reads as it does a directive's words."""
+    return Directives([], list(_options(arguments, flags)))
+
+
+def _options(words: Sequence[str], flags: str) -> Iterator[tuple[str, str]]:
     rest = iter(words)
     for word in rest:
         letters = word[1:] if word.startswith("-") else ""

@@ -1,6 +1,7 @@
 """Queues, from `qstat -Q -f`, and a node's state, from the words that both schedulers use."""
 
 import re
+from collections.abc import Iterable
 
 from adapters.model.command import Reply
 from adapters.model.inventory import NodeState, Queue
@@ -45,19 +46,22 @@ def read_queues(kind: str, reply: Reply, server: Attributes) -> list[Queue]:
 def _queue(kind: str, name: str, entries: Entries, server: Attributes) -> Queue:
     get = dict(entries).get
     limit = get("resources_max.walltime") or server.get("resources_max.walltime")
-    # A routing queue passes its jobs on, to queues with limits of their own.
-    routes = get("queue_type", "").lower().startswith("r")
     return Queue(
         name=name,
         is_default=name == server.get("default_queue"),
         accepts_jobs=bool(values.flag(get("enabled"))) and not values.flag(get("from_route_only")),
         starts_jobs=bool(values.flag(get("started"))),
         max_time_seconds=values.short_duration(limit),
-        time_unlimited=None if routes and limit is None else limit is None,
+        time_unlimited=None if is_route(entries) and limit is None else limit is None,
         scheduler=kind,
         attributes=tuple(entry for entry in entries if not _names_people(*entry)),
         hidden_attributes=tuple(entry for entry in entries if _names_people(*entry)),
     )
+
+
+def is_route(attributes: Iterable[tuple[str, str]]) -> bool:
+    """A routing queue passes its jobs on, to queues with limits of their own."""
+    return dict(attributes).get("queue_type", "").lower().startswith("r")
 
 
 def _names_people(key: str, value: str) -> bool:

@@ -13,6 +13,7 @@ from adapters.schedulers.common.groups import Groups
 from adapters.schedulers.common.layouts import Entries
 from adapters.schedulers.common.limits import Bounds, Maximum, Minimum, node_sizes
 from adapters.schedulers.pbsfamily import values
+from adapters.schedulers.pbsfamily.inventory import is_route
 
 Read = Callable[[str | None], int | None]
 
@@ -55,7 +56,7 @@ class Queues:
         """A routing queue is as tight as the loosest queue that it leads to, of those that are `usable`."""
         bounds = self._bounds(queue, user)
         ends = _ends(queue, self._queues, usable)
-        if _is_route(queue):
+        if is_route(queue.attributes):
             bounds.within_any([self._bounds(each, user).limits() for each in ends or ()])
             return bounds.limits(values.short_duration(dict(queue.attributes).get("resources_default.walltime")))
         # PBS also takes a maximum for the default, where there is none.
@@ -67,20 +68,22 @@ class Queues:
 
     def _bounds(self, queue: Queue, user: str | None) -> Bounds:
         bounds, own, server = Bounds(), dict(queue.attributes), dict(self._server)
-        holders = ((_entries(queue), f"the queue {queue.name}"), (self._server, "the server"))
+        the_queue, the_server = f"the queue {queue.name}", "the server"
         for resource, (name, read) in _RESOURCES.items():
             # The queue's maximum replaces the server's, even if it is the larger.
             key = f"resources_max.{resource}"
-            bounds.at_most(name, read(own.get(key, server.get(key))), f"{key} of {holders[key not in own][1]}")
+            bounds.at_most(
+                name, read(own.get(key, server.get(key))), f"{key} of {the_queue if key in own else the_server}"
+            )
         for resource, least in _MINIMA.items():
             key = f"resources_min.{resource}"
-            bounds.at_least(least, values.integer(own.get(key)), f"{key} of {holders[0][1]}")
-        for entries, holder in holders:
+            bounds.at_least(least, values.integer(own.get(key)), f"{key} of {the_queue}")
+        for entries, holder in ((_entries(queue), the_queue), (self._server, the_server)):
             for key, (name, read) in _FOR_A_USER.items():
                 for amount in _amounts([value for each, value in entries if each == key], user):
                     bounds.at_most(name, read(amount), f"{key} of {holder}")
         # With this on the server, Torque lets `nodes=` count more than the real nodes (SvrNodeCt in 6.1's source).
-        if not _is_route(queue) and (self._is_pbs or "resources_available.nodect" not in server):
+        if not is_route(queue.attributes) and (self._is_pbs or "resources_available.nodect" not in server):
             bounds.fit_to(node_sizes(self._nodes, queue.name))
         return bounds
 
@@ -103,7 +106,7 @@ def queues_of_nodes(queues: Sequence[Queue], nodes: Sequence[ComputeNode]) -> di
     by_name = {queue.name: queue for queue in queues}
     offers = {node.name: dict(node.attributes) for node in nodes}
     with_own_nodes = {each["queue"] for each in offers.values() if "queue" in each}
-    needs = {queue.name: _needs(queue) for queue in queues if not _is_route(queue)}
+    needs = {queue.name: _needs(queue) for queue in queues if not is_route(queue.attributes)}
     routes = {name: {end.name for end in _ends(each, by_name, None) or ()} for name, each in by_name.items()}
 
     def runs(node: ComputeNode, queue: str) -> bool:
@@ -137,10 +140,6 @@ def _entries(queue: Queue) -> Entries:
     return [*queue.attributes, *queue.hidden_attributes]
 
 
-def _is_route(queue: Queue) -> bool:
-    return dict(queue.attributes).get("queue_type", "").lower().startswith("r")
-
-
 def _ends(queue: Queue, by_name: Mapping[str, Queue], usable: set[str] | None) -> list[Queue] | None:
     """The execution queues that its jobs can reach. None if one of them is on another server."""
     reached = [queue.name]
@@ -151,7 +150,7 @@ def _ends(queue: Queue, by_name: Mapping[str, Queue], usable: set[str] | None) -
         for each in filter(None, map(str.strip, listed.split(","))):
             if each not in reached and (usable is None or each in usable or each not in by_name):
                 reached.append(each)
-    return [by_name[name] for name in reached if not _is_route(by_name[name])]
+    return [by_name[name] for name in reached if not is_route(by_name[name].attributes)]
 
 
 def _amounts(settings: Sequence[str], user: str | None) -> Iterator[str]:

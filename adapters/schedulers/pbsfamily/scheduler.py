@@ -16,7 +16,7 @@ from adapters.schedulers.common.extras import run_if_installed
 from adapters.schedulers.common.groups import groups_of
 from adapters.schedulers.pbsfamily import actions, ids, limits, submit
 from adapters.schedulers.pbsfamily.inventory import read_queues
-from adapters.schedulers.pbsfamily.site import read_server, read_server_entries
+from adapters.schedulers.pbsfamily.site import fetch_server, fetch_server_entries
 from adapters.schedulers.protocol import Run, Scheduler, SubmitReply
 
 
@@ -62,7 +62,7 @@ class PbsFamily(Scheduler):
         return await actions.act(run, action, targets)
 
     async def queues(self, run: Run) -> list[Queue]:
-        server = read_server(await run("qstat", "-B", "-f"))
+        server = await fetch_server(run)
         return read_queues(self.kind, await run("qstat", "-Q", "-f"), server)
 
     async def queues_of_nodes(
@@ -73,12 +73,12 @@ class PbsFamily(Scheduler):
     async def queue_limits(
         self, run: Run, queues: Sequence[Queue], nodes: Sequence[ComputeNode]
     ) -> Mapping[str, Limits]:
-        known = limits.Queues(self.kind, read_server_entries(await run("qstat", "-B", "-f")), queues, nodes)
+        known = limits.Queues(self.kind, await fetch_server_entries(run), queues, nodes)
         return await asyncio.to_thread(lambda: {queue.name: known.limits(queue) for queue in queues})
 
     async def submit_targets(
         self, run: Run, user: str, queues: Sequence[Queue], nodes: Sequence[ComputeNode]
     ) -> list[SubmitTarget]:
         groups = await groups_of(run, user)
-        known = limits.Queues(self.kind, read_server_entries(await run("qstat", "-B", "-f")), queues, nodes)
+        known = limits.Queues(self.kind, await fetch_server_entries(run), queues, nodes)
         return await asyncio.to_thread(known.targets, user, groups)

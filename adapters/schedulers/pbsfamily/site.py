@@ -1,12 +1,11 @@
 """The server's settings, from `qstat -B -f`."""
 
-from adapters.model.command import Reply
 from adapters.model.problem import unreadable
 from adapters.schedulers.common.layouts import Entries
 from adapters.schedulers.pbsfamily import errors, values
 from adapters.schedulers.pbsfamily.jobs import Attributes
 from adapters.schedulers.pbsfamily.parse_blocks import read_blocks
-from adapters.schedulers.protocol import Capability, Site
+from adapters.schedulers.protocol import Capability, Run, Site
 
 _ALWAYS = frozenset(
     {
@@ -22,12 +21,13 @@ _ALWAYS = frozenset(
 )
 
 
-def read_server(reply: Reply) -> Attributes:
-    return dict(read_server_entries(reply))
+async def fetch_server(run: Run) -> Attributes:
+    return dict(await fetch_server_entries(run))
 
 
-def read_server_entries(reply: Reply) -> Entries:
+async def fetch_server_entries(run: Run) -> Entries:
     """A key comes again for each user who has a limit of their own."""
+    reply = await run("qstat", "-B", "-f")
     errors.check(reply, "qstat")
     servers = read_blocks(reply.text, "Server: ", "qstat -B -f")
     if not servers:

@@ -11,7 +11,7 @@ from adapters.schedulers.common import refusals
 from adapters.schedulers.common.submit import BASIC_OPTIONS, NODE_OPTIONS, stripped_lines
 from adapters.schedulers.common.units import KIB, MIB, clock, date_argument, round_up
 from adapters.schedulers.pbsfamily import errors, ids, job_script
-from adapters.schedulers.pbsfamily.directives import Directives, options
+from adapters.schedulers.pbsfamily.directives import Directives, read_arguments
 from adapters.schedulers.protocol import SubmitPlan, SubmitReply
 
 COMMON_OPTIONS = BASIC_OPTIONS | NODE_OPTIONS | {"gpusPerNode", "memoryPerNodeBytes"}
@@ -72,7 +72,7 @@ def common_options(spec: JobSpec, directives: Directives) -> list[str]:
         "-o": spec.stdout_path,
         "-e": spec.stderr_path,
         "-j": _join(spec, directives),
-        "-r": None if spec.rerunnable is None else "ny"[spec.rerunnable],
+        "-r": {True: "y", False: "n", None: None}[spec.rerunnable],
         "-a": None if spec.start_after is None else _start_time(spec.start_after),
     }
     words = [word for option, value in given.items() if value for word in (option, value)]
@@ -83,7 +83,7 @@ def plan(
     spec: JobSpec, marker: str, directives: Directives, words: list[str], flags: str, *, change_folder: bool = True
 ) -> SubmitPlan:
     _refuse_waiting(directives, "input.script")
-    native = Directives([], list(options(list(spec.native_arguments), flags)))
+    native = read_arguments(spec.native_arguments, flags)
     _refuse_waiting(native, "input.nativeArguments")
     shell = (native.get("S") or directives.get("S") or "").partition(",")[0].partition("@")[0]
     # qsub records MAIL with every job, as PBS_O_MAIL. Another variable would need -v, which replaces the script's -v.

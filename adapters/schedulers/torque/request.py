@@ -4,14 +4,14 @@ from adapters.model.limits import JobRequest
 from adapters.model.spec import JobSpec
 from adapters.schedulers.common.request import Written, merged
 from adapters.schedulers.pbsfamily import values
-from adapters.schedulers.pbsfamily.directives import Directives, options, read_directives
+from adapters.schedulers.pbsfamily.directives import Directives, read_arguments, read_directives
 from adapters.schedulers.torque.resources import requested
 from adapters.schedulers.torque.submit import FLAGS
 
 
 def job_request(spec: JobSpec) -> JobRequest:
     directives = read_directives(spec.script, FLAGS, spec.native_arguments)
-    return merged(spec, _read(directives), _read(Directives([], list(options([*spec.native_arguments], FLAGS)))))
+    return merged(spec, _read(directives), _read(read_arguments(spec.native_arguments, FLAGS)))
 
 
 def _read(given: Directives) -> Written:

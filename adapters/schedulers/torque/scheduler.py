@@ -12,7 +12,7 @@ from adapters.schedulers.pbsfamily import errors, ids, values
 from adapters.schedulers.pbsfamily.inventory import read_queues
 from adapters.schedulers.pbsfamily.reached_limits import reached_limits
 from adapters.schedulers.pbsfamily.scheduler import PbsFamily
-from adapters.schedulers.pbsfamily.site import read_server, read_site
+from adapters.schedulers.pbsfamily.site import fetch_server, read_site
 from adapters.schedulers.pbsfamily.submit import COMMON_OPTIONS
 from adapters.schedulers.protocol import Capability, Run, Site
 from adapters.schedulers.torque import details, submit
@@ -46,7 +46,7 @@ class Torque(PbsFamily):
     plan_submit = staticmethod(submit.plan_submit)
 
     async def probe(self, run: Run, user: str) -> Site:
-        server = read_server(await run("qstat", "-B", "-f"))
+        server = await fetch_server(run)
         keeps = [server.get("keep_completed")]
         if not values.integer(keeps[0]):
             queues = read_queues(self.kind, await run("qstat", "-Q", "-f"), server)
