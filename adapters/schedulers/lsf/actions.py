@@ -40,18 +40,18 @@ _MODIFIED_AT_ONCE = 200
 async def act(
     run: Run, action: Action, targets: Sequence[Target], allows: Callable[[JobAction, Job], bool]
 ) -> dict[str, Problem]:
-    owners: dict[str, str] = {}
+    target_ids: dict[str, str] = {}
     commands: dict[tuple[str, ...], list[str]] = {}
     for target in targets:
         for job in _jobs(action, target, allows):
-            owners[job.native_id] = target.job.native_id
+            target_ids[job.native_id] = target.job.native_id
             commands.setdefault(_command(run, action, job), []).append(job.native_id)
     refusals: dict[str, Problem] = {}
     name = _COMMANDS.get(action.kind, "bmod")
     for command, ids in commands.items():
         for batch in batches(dict.fromkeys(ids), _MODIFIED_AT_ONCE if action.kind is JobAction.UPDATE else None):
             for each, problem in read_refusals(name, await run(*command, *batch)).items():
-                if target_id := owners.get(each) or owners.get(each.partition("[")[0]):
+                if target_id := target_ids.get(each) or target_ids.get(each.partition("[")[0]):
                     refusals.setdefault(target_id, problem)
     return refusals
 

@@ -16,7 +16,7 @@ from adapters.schedulers.lsf import errors
 from adapters.schedulers.lsf.ids import id_of
 from adapters.schedulers.lsf.jobs import make_job
 from adapters.schedulers.lsf.parse_long import EARLIER_RUNS, read_long
-from adapters.schedulers.lsf.values import Fields, past_time
+from adapters.schedulers.lsf.values import DAY, Fields, past_time
 from adapters.schedulers.protocol import Run
 
 _BACCT_HEADING = b"Accounting information about jobs that are"
@@ -71,7 +71,7 @@ def parse_history(command: str, reply: Reply, now: float) -> Listing:
     submitted: dict[str, float] = {}
     for job in newest.values():
         submitted[job.number] = max(submitted.get(job.number, 0), job.submitted_at or 0)
-    current = {id(job): job for job in newest.values() if (job.submitted_at or 0) >= submitted[job.number] - 86400}
+    current = {id(job): job for job in newest.values() if (job.submitted_at or 0) >= submitted[job.number] - DAY}
     earlier = [job for job in records if id(job) not in current and 0 < (job.finished_at or 0) < submitted[job.number]]
     return Listing([job for job in current.values() if job.state is JobState.FINISHED], unreadable, earlier)
 

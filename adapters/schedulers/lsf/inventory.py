@@ -39,11 +39,15 @@ def read_table(command: str, reply: Reply, first_column: str) -> list[Row]:
 def read_queues(table: Reply, long: Reply) -> list[Queue]:
     """`bqueues -w` and `bqueues -l`."""
     rows = read_table("bqueues", table, "QUEUE_NAME")
+    descriptions = read_descriptions(long)
+    return [_queue(row, descriptions.get(row["QUEUE_NAME"])) for row in rows]
+
+
+def read_descriptions(long: Reply) -> dict[str, str]:
+    """What `bqueues -l` says of each queue, by its name."""
     if long.exit_code:
         raise errors.failure("bqueues", long)
-    pieces = _QUEUE.split(long.text)
-    descriptions = dict(zip(pieces[1::2], pieces[2::2], strict=True))
-    return [_queue(row, descriptions.get(row["QUEUE_NAME"])) for row in rows]
+    return _sections(_QUEUE, long.text)
 
 
 def read_nodes(bhosts: Reply, lshosts: Reply) -> list[ComputeNode]:
@@ -55,14 +59,18 @@ def read_nodes(bhosts: Reply, lshosts: Reply) -> list[ComputeNode]:
 
 def read_comments(long: str) -> dict[str, str]:
     """From `bhosts -l`: what the administrator said on closing each host."""
-    pieces = _HOST.split(long)
-    found = ((name, _COMMENT.search(text)) for name, text in zip(pieces[1::2], pieces[2::2], strict=True))
+    found = ((name, _COMMENT.search(text)) for name, text in _sections(_HOST, long).items())
     return {name: text for name, match in found if match and (text := match[1].strip().strip('"'))}
+
+
+def _sections(heading: re.Pattern[str], text: str) -> dict[str, str]:
+    pieces = heading.split(text)
+    return dict(zip(pieces[1::2], pieces[2::2], strict=True))
 
 
 def _queue(row: Row, description: str | None) -> Queue:
     opened, _, active = row.get("STATUS", "").partition(":")
-    limits = _maximum_limits(description or "")
+    limits = _limits(_without_defaults(description or ""))
     limit = values.limit_seconds(limits.get("RUNLIMIT", ""))
     return Queue(
         name=row["QUEUE_NAME"],
@@ -78,12 +86,12 @@ def _queue(row: Row, description: str | None) -> Queue:
 
 
 def _rules(description: str) -> Row:
-    """Who may use the queue and on which hosts, and the limits that `_maximum_limits` does not read."""
+    """Who may use the queue and on which hosts, its limit on tasks, and its default time limit."""
     rules = dict(_LISTS.findall(description))
     if tasks := _TASKS.search(_without_defaults(description)):
         rules[TASKS] = tasks[1]
     defaults = description.partition("DEFAULT LIMITS:")[2].partition("MAXIMUM LIMITS:")[0]
-    if time := _maximum_limits(defaults).get("RUNLIMIT"):
+    if time := _limits(defaults).get("RUNLIMIT"):
         rules[DEFAULT_TIME] = time
     return rules
 
@@ -94,9 +102,9 @@ def _without_defaults(description: str) -> str:
     return before + after.partition("MAXIMUM LIMITS:")[2] if found else description
 
 
-def _maximum_limits(description: str) -> Row:
+def _limits(text: str) -> Row:
     limits: Row = {}
-    for labels, amounts in pairwise(_without_defaults(description).splitlines()):
+    for labels, amounts in pairwise(text.splitlines()):
         if labels.rstrip().endswith("LIMIT"):
             limits |= read_limits(labels, amounts)
     return limits

@@ -29,8 +29,7 @@ class Bjobs:
     def __init__(self, product: Product, now: Callable[[], float]) -> None:
         self._now = now
         self._fields: tuple[str, ...] | None = FIELDS if product.is_lsf_10 else None
-        # Without -X, IBM's names a condensed host group in the place of a job's hosts.
-        self._uncondensed = () if product.is_openlava else ("-X",)
+        self._uncondensed = product.uncondensed
         self._endings = Endings() if product.is_openlava else None
 
     async def read(self, run: Run, selection: Sequence[str]) -> Listing:

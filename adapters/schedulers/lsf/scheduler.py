@@ -36,6 +36,7 @@ _ALWAYS = frozenset(
         Capability.SIGNAL,
         Capability.UPDATE,
         Capability.OUTPUT,
+        Capability.LIMITS,
         Capability.LIVE_USAGE,
         Capability.ARRAY_INDICES,
     }
@@ -90,13 +91,13 @@ class Lsf(Scheduler):
         return read_lsid(f"{reply.text}\n{reply.error_text}") is not None
 
     async def probe(self, run: Run, user: str) -> Site:
-        lsid = reply = await run("lsid")
-        if reply.exit_code:
-            raise errors.failure("lsid", reply)
-        product = read_lsid(reply.text)
+        lsid = await run("lsid")
+        if lsid.exit_code:
+            raise errors.failure("lsid", lsid)
+        product = read_lsid(lsid.text)
         if product is None:
             message = "lsid is not LSF's own (Slurm has one too). Set scheduler, or point bin_dir at LSF's commands."
-            raise ProblemError(reply.problem(ProblemCode.COMMAND_FAILED, message))
+            raise ProblemError(lsid.problem(ProblemCode.COMMAND_FAILED, message))
         # lsid answers while the batch daemon is down.
         reply = await run("bparams")
         if reply.exit_code:
@@ -110,7 +111,8 @@ class Lsf(Scheduler):
         is_private = not product.is_openlava and await site.has_private_jobs(run)
         hides = is_private and not await site.sees_private_jobs(run, user, lsid.text)
         capabilities = _ALWAYS | {Capability.HISTORY} if self._has_history else _ALWAYS
-        capabilities |= {Capability.LIMITS} if product.is_openlava else {Capability.LIMITS, Capability.RESERVATIONS}
+        if not product.is_openlava:
+            capabilities |= {Capability.RESERVATIONS}
         if product.is_lsf_10:
             capabilities |= {Capability.SCRIPT, Capability.CANCEL_IF_NEVER_MET}
         # No keeps_ended_seconds: with LSB_QUERY_PORT, bjobs may not show a new job for MBD_REFRESH_TIME.
@@ -203,9 +205,7 @@ class Lsf(Scheduler):
         return await asyncio.to_thread(read_reservations, await run("brsvs", "-w"), self.now())
 
     async def _bhosts(self, run: Run) -> Reply:
-        # IBM's shows a condensed host group as one row, unless it is given -X.
-        uncondensed = () if self._product.is_openlava else ("-X",)
-        return await run("bhosts", "-w", *uncondensed, *filter(None, [self._options.host_group]))
+        return await run("bhosts", "-w", *self._product.uncondensed, *filter(None, [self._options.host_group]))
 
     async def _read_queue(self, run: Run, selection: Sequence[str]) -> Listing:
         everything = await self._with_memory(await self._bjobs.read(run, selection))

@@ -29,6 +29,11 @@ class Product:
         """It may have `-json` and `-gpu`, and takes units. Patched sites often still call themselves 10.1.0.0."""
         return not self.is_openlava and self.version >= (10,)
 
+    @property
+    def uncondensed(self) -> tuple[str, ...]:
+        """For bjobs and bhosts. Without -X, IBM's name a condensed host group in the place of its hosts."""
+        return () if self.is_openlava else ("-X",)
+
     def __str__(self) -> str:
         return ("OpenLava " if self.is_openlava else "") + ".".join(map(str, self.version))
 

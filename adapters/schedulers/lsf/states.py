@@ -90,11 +90,16 @@ def will_run_again(exit_reason: str) -> bool:
     return exit_reason.startswith("TERM_REQUEUE")
 
 
+def termination_keyword(exit_reason: str) -> str | None:
+    """From `TERM_OWNER: job killed by owner`. None where LSF gives no reason."""
+    keyword = exit_reason.partition(":")[0].strip()
+    return keyword if keyword.startswith("TERM_") and keyword != "TERM_UNKNOWN" else None
+
+
 def outcome(stat: str, exit_reason: str, *, has_status: bool) -> JobOutcome:
     """`has_status` is whether an exit code or a signal is known."""
     if stat == "DONE":
         return JobOutcome.SUCCEEDED
-    keyword = exit_reason.partition(":")[0].strip()
-    if keyword.startswith("TERM_") and keyword != "TERM_UNKNOWN":
+    if keyword := termination_keyword(exit_reason):
         return OUTCOMES.get(keyword, JobOutcome.FAILED)
     return JobOutcome.FAILED if has_status else JobOutcome.UNKNOWN

@@ -18,8 +18,6 @@ from adapters.schedulers.lsf.site import Product
 from adapters.schedulers.lsf.values import DAY
 from adapters.schedulers.protocol import SubmitPlan, SubmitReply
 
-MARKER_PREFIX = "hpcql:"
-
 _OPTIONS = BASIC_OPTIONS | NODE_OPTIONS
 _CONDITIONS = {
     DependencyCondition.STARTED: "started",
@@ -30,7 +28,7 @@ _CONDITIONS = {
 # Giving one flag of a set takes the others out of the script's directives.
 _RIVALS = ({"-o", "-oo"}, {"-e", "-eo"}, {"-r", "-rn"}, {"-u", "-B", "-N"})
 # These keep bsub from returning until the job has run.
-_ATTACHED = re.compile(r"-(?:K|I[SX]?[ps]?)")
+_WAITS_FOR_THE_JOB = re.compile(r"-(?:K|I[SX]?[ps]?)")
 _LONGEST_NAME = 500
 
 _SUBMITTED = re.compile(r"Job <(\d{1,10})> is submitted to .*", re.ASCII)
@@ -68,7 +66,7 @@ def plan(
     stdout, stderr = _output_paths(spec, own)
     options = [
         *_naming(spec, own),
-        ("-Jd", f"{own.get('-Jd', '')} {MARKER_PREFIX}{marker}".lstrip()),
+        ("-Jd", f"{own.get('-Jd', '')} hpcql:{marker}".lstrip()),
         *_placement(spec, product),
         *resource_options(spec, product, [*directives, *native], job_memory_limit),
         *_timing(spec, product, now),
@@ -99,7 +97,7 @@ def _check_own_options(spec: JobSpec, directives: list[Option], native: list[Opt
         raise bad_input("input.nativeArguments", "bsub would run the first argument as the job. Start with an option.")
     for field, options in (("input.script", directives), ("input.nativeArguments", native)):
         for flag, *values in options:
-            if _ATTACHED.fullmatch(flag):
+            if _WAITS_FOR_THE_JOB.fullmatch(flag):
                 raise unsupported(f"With {flag}, bsub waits for the job. Leave it out, and follow the job.", field)
             if len(values) > (flag not in WITHOUT_VALUE) and options is native:
                 raise bad_input(

@@ -2,6 +2,7 @@
 
 from adapters.model.details import FailureClues
 from adapters.model.job import Job, JobOutcome
+from adapters.schedulers.lsf.states import termination_keyword
 
 _CAUSES = {
     "TERM_CPULIMIT": "LSF stopped it at its limit on CPU time.",
@@ -16,11 +17,11 @@ _BY_OWNER, _BY_ADMINISTRATOR = ("TERM_OWNER", "TERM_FORCE_OWNER"), ("TERM_ADMIN"
 
 
 def failure_clues(job: Job) -> FailureClues:
-    keyword = ((job.record and job.record.get("EXIT_REASON")) or "").partition(":")[0].strip()
+    keyword = termination_keyword((job.record and job.record.get("EXIT_REASON")) or "")
     if keyword in _BY_OWNER or keyword in _BY_ADMINISTRATOR:
         return FailureClues(cancelled_by=job.owner if keyword in _BY_OWNER else "an administrator")
     if keyword in _CAUSES:
         return FailureClues(cause=_CAUSES[keyword], may_lack_folder=keyword == "TERM_CWD_NOTEXIST")
-    if job.outcome is JobOutcome.FAILED and keyword.startswith("TERM_") and keyword != "TERM_UNKNOWN":
+    if job.outcome is JobOutcome.FAILED and keyword:
         return FailureClues(cause=f"LSF ended it for the reason {keyword}.")
     return FailureClues()

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from adapters.model.details import Priority, ReachedLimit
 from adapters.model.job import Job
 from adapters.schedulers.lsf import errors
+from adapters.schedulers.lsf.inventory import read_descriptions
 from adapters.schedulers.protocol import Run
 
 # A long name is cut at its beginning, so a task's index is always there, before the submit time.
 _ROW = re.compile(r"^(\d{1,10}) +\S+ +P[A-Z]+ .*?(?:\[(\d{1,10})\])? +\w{3} +\d+ \d\d:\d\d\b[^\[\n]*$", re.MULTILINE)
-_QUEUE = re.compile(r"^QUEUE: (\S+)", re.MULTILINE)
 _OTHER_ORDER = re.compile(r"^SCHEDULING POLICIES:.*FAIRSHARE|^FAIRSHARE_QUEUES|APS_PRIORITY", re.MULTILINE)
 _HOST_COUNT = re.compile(r": \d+ hosts?$")
 
@@ -23,15 +23,8 @@ _HOST_COUNT = re.compile(r": \d+ hosts?$")
 async def priorities(run: Run, waiting: Sequence[Job]) -> list[list[Priority]]:
     if not waiting:
         return []
-    queues = await run("bqueues", "-l")
-    if queues.exit_code:
-        raise errors.failure("bqueues", queues)
-    names_and_texts = _QUEUE.split(queues.text)[1:]
-    in_order = {
-        name
-        for name, text in zip(names_and_texts[::2], names_and_texts[1::2], strict=True)
-        if not _OTHER_ORDER.search(text)
-    }
+    descriptions = read_descriptions(await run("bqueues", "-l"))
+    in_order = {name for name, text in descriptions.items() if not _OTHER_ORDER.search(text)}
     if not any(job.queue in in_order for job in waiting):
         return [[] for _ in waiting]
     reply = await run("bjobs", "-u", "all", "-p")

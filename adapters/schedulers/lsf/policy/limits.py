@@ -31,6 +31,7 @@ def limits_of(queue: Queue, nodes: Sequence[ComputeNode]) -> Limits:
 async def submit_targets(
     run: Run, user: str, queues: Sequence[Queue], nodes: Sequence[ComputeNode]
 ) -> list[SubmitTarget]:
+    # Only to refuse a user whom the cluster does not know.
     await groups_of(run, user)
     usable = {queue.name for queue in queues if _listed(queue, "USERS") == ["all"]}
     if len(usable) < len(queues):
@@ -63,8 +64,8 @@ async def queues_of_nodes(
 def _placed(
     nodes: Sequence[ComputeNode], listed: Mapping[str, Sequence[str]], groups: Mapping[str, Sequence[str]]
 ) -> dict[str, tuple[str, ...]]:
-    everyone = {node.name for node in nodes}
-    hosts = {name: _hosts(words, groups, everyone) for name, words in listed.items()}
+    all_hosts = {node.name for node in nodes}
+    hosts = {name: _hosts(words, groups, all_hosts) for name, words in listed.items()}
     return {node.name: tuple(name for name, each in hosts.items() if node.name in each) for node in nodes}
 
 
@@ -74,13 +75,13 @@ def _listed(queue: Queue, key: str) -> list[str]:
     return ["all"] if words[:2] in (["all", "users"], ["all", "hosts"]) else words
 
 
-def _hosts(words: Sequence[str], groups: Mapping[str, Sequence[str]], everyone: set[str]) -> set[str]:
+def _hosts(words: Sequence[str], groups: Mapping[str, Sequence[str]], all_hosts: set[str]) -> set[str]:
     """From words such as `hostA+2`, `group/`, `others` and `~hostB`."""
     included: set[str] = set()
     excluded: set[str] = set()
     for word in words:
         name = word.lstrip("~").partition("+")[0].rstrip("!/")
         members = groups.get(name, [name])
-        is_everyone = not {"all", "others"}.isdisjoint(members)
-        (excluded if word.startswith("~") else included).update(everyone if is_everyone else members)
+        is_all = not {"all", "others"}.isdisjoint(members)
+        (excluded if word.startswith("~") else included).update(all_hosts if is_all else members)
     return included - excluded
