@@ -80,10 +80,11 @@ async def window(
     keys: Sequence[str],
     files: HistoryFiles,
     now: float,
-    times: tuple[float, float],
+    since: float,
+    until: float,
     owners: Sequence[str] | None,
 ) -> api.Listing:
-    since, until = math.floor(times[0]), math.ceil(times[1])
+    since, until = math.floor(since), math.ceil(until)
     constraint = f"{_ENDED_AT} >= {since} && {_ENDED_AT} <= {until} && {owned_by(owners)}"
     # A completed or removed job may stay in the queue for days, and reach the history long after its window was read.
     # The cluster layer keeps a removed one out of the archive until then, but must know to look it up again.

@@ -81,7 +81,7 @@ class Htcondor(api.Scheduler):
         return await history.find(run, self._keys, self._files, self.now(), _numbers(refs))
 
     async def history(self, run: api.Run, since: float, until: float, owners: Sequence[str] | None) -> api.Listing:
-        return await history.window(run, self._keys, self._files, self.now(), (since, until), owners)
+        return await history.window(run, self._keys, self._files, self.now(), since, until, owners)
 
     async def recent_jobs(self, run: api.Run, owner: str, since: float) -> api.Listing:
         selection = f"QDate >= {math.floor(since)} && {owned_by([owner])}"

@@ -18,12 +18,14 @@ OPTIONS = frozenset(
     | {"email", "nativeArguments"}
 )
 INDEX_VARIABLE = "HPCQL_ARRAY_INDEX"
-NO_QUEUES = "HTCondor has no queues. Choose machines with `requirements=…` in nativeArguments, or give an account."
 # `allowed_execute_duration` only holds a job. A deferred job counts as running while it waits on its machine.
 OUT_OF_TIME = f"JobStatus == 2 && time() - max({{JobCurrentStartDate, DeferralTime ?: 0}}) > {attributes.TIME_LIMIT}"
 
 _LACKING = {
-    "queue": ("input.queue", NO_QUEUES),
+    "queue": (
+        "input.queue",
+        "HTCondor has no queues. Choose machines with `requirements=…` in nativeArguments, or give an account.",
+    ),
     "qos": ("input.qos", "HTCondor has no QOS. Give an account, or pass `priority=…` in nativeArguments."),
     "reservation": (
         "input.reservation",
@@ -199,7 +201,7 @@ async def dry_run(run: api.Run, plan: api.SubmitPlan) -> api.Verdict:
     one_job = ("-dry-run", "/dev/null", "-file", "/dev/null", "-queue", "1")
     reply = await run(command, "executable=/bin/sh", "hpcql_index=0", *description, *one_job)
     answer = read_reply(reply)
-    return api.Verdict(answer.refusal or answer.problem if reply.exit_code else None)
+    return api.Verdict(answer.refusal or answer.problem) if reply.exit_code else api.Verdict()
 
 
 def read_reply(reply: api.Reply) -> api.SubmitReply:
