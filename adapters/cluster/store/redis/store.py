@@ -149,10 +149,14 @@ class RedisStore:
         await self._run(lambda: (self._redis.sadd if is_admitted else self._redis.srem)(ADMITTED + cluster, user))
 
     async def unfinished_jobs(self, cluster: str) -> list[StoredJob]:
-        return await self.finished_jobs(cluster, math.inf, math.inf)
+        return await self._jobs_by_end(cluster, "+inf", "+inf")
 
     async def finished_jobs(self, cluster: str, since: float, until: float) -> list[StoredJob]:
-        numbers = await self._run(lambda: self._redis.zrangebyscore(_job_keys(cluster)[1], since, until))
+        # An unfinished job's score is infinity, which `(` leaves out.
+        return await self._jobs_by_end(cluster, since, until if until < math.inf else "(+inf")
+
+    async def _jobs_by_end(self, cluster: str, least: float | str, most: float | str) -> list[StoredJob]:
+        numbers = await self._run(lambda: self._redis.zrangebyscore(_job_keys(cluster)[1], least, most))
         return await self.jobs(cluster, numbers)
 
     async def prune(self) -> None:

@@ -1,6 +1,7 @@
 """One suite over both stores."""
 
 import asyncio
+import math
 import time
 from contextlib import asynccontextmanager
 
@@ -72,6 +73,12 @@ async def test_only_jobs_that_ended_long_ago_are_pruned(url):
         await store.prune()
         assert await store.unfinished_jobs("a") == [waiting]
         assert await store.finished_jobs("a", 0, NOW + 1) == [recent]
+
+
+async def test_a_window_with_no_end_has_no_unfinished_job(url):
+    async with opened(url) as store:
+        await store.save_jobs("a", [stored(1, observed_at=NOW), ended := stored(2, "FAILED", finished_at=NOW)])
+        assert await store.finished_jobs("a", 0, math.inf) == [ended]
 
 
 async def test_a_job_that_no_read_has_found_missing_outlives_the_month(url):
