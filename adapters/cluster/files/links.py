@@ -77,7 +77,7 @@ class Tickets:
         except (InvalidToken, InvalidSignature, msgspec.DecodeError, ValueError):
             return None
         if signed.public_key not in self._stored_keys:
-            if _name(signed.public_key) not in await self._store.all_secrets():
+            if not await self._store.has_secret(_name(signed.public_key)):
                 return None
             self._stored_keys.add(signed.public_key)
         return grant

@@ -18,7 +18,7 @@ class Store(Protocol):
     async def secret(self, name: str, first: bytes | None = None) -> bytes:
         """Random bytes that are the same on every replica and after a restart. If there are none yet, `first`."""
 
-    async def all_secrets(self) -> dict[str, bytes]: ...
+    async def has_secret(self, name: str) -> bool: ...
 
     async def submission(self, viewer: str, key: str) -> Submission | None:
         """The submission with this key, or None if there is none or it has expired."""

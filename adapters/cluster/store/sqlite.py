@@ -177,6 +177,10 @@ class SqliteStore:
 
         return await self._write(agree)
 
+    async def has_secret(self, name: str) -> bool:
+        query = "SELECT 1 FROM secrets WHERE name = ?"
+        return await self._run(lambda: self._db.execute(query, (name,)).fetchone() is not None)
+
     async def all_secrets(self) -> dict[str, bytes]:
         return await self._run(lambda: dict(self._db.execute("SELECT name, value FROM secrets")))
 

@@ -96,9 +96,8 @@ class RedisStore:
         stored = await self._run(lambda: self._redis.hget(SECRETS, name))
         return bytes.fromhex(stored.decode()) if stored else await self._run(agree)
 
-    async def all_secrets(self) -> dict[str, bytes]:
-        stored = await self._run(lambda: self._redis.hgetall(SECRETS))
-        return {name.decode(): bytes.fromhex(value.decode()) for name, value in stored.items()}
+    async def has_secret(self, name: str) -> bool:
+        return bool(await self._run(lambda: self._redis.hexists(SECRETS, name)))
 
     def _unexpired(self, data: bytes | None) -> Submission | None:
         submission = _submissions.decode(data) if data else None

@@ -15,6 +15,7 @@ async def test_replicas_agree_on_each_secret(url):
     async with opened(url) as one, opened(url) as other:
         (secret,) = set(await asyncio.gather(*(each.secret("links") for each in (one, other) * 5)))
         assert (len(secret), secret == await one.secret("another")) == (32, False)
+        assert [await other.has_secret(name) for name in ("another", "unknown")] == [True, False]
 
 
 async def test_of_many_webhooks_made_at_once_only_the_limit_are_stored(url):
