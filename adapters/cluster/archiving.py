@@ -8,7 +8,7 @@ from contextlib import aclosing
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.filling.ahead import FillProgress, fill_ahead
 from adapters.cluster.filling.filler import Filler
-from adapters.cluster.filling.following import Follower
+from adapters.cluster.filling.following import HistoryFollower
 from adapters.model.problem import Problem, ProblemError
 from adapters.model.viewer import Scope, Viewer
 
@@ -37,7 +37,7 @@ async def fill(
 
 async def follow(cluster: Cluster) -> None:
     """Runs until it is cancelled. It logs a failure once, and not at each try."""
-    follower: Follower | None = None
+    follower: HistoryFollower | None = None
     filler: Filler | None = None
     last_problem: Problem | None = None
     while True:
@@ -46,7 +46,7 @@ async def follow(cluster: Cluster) -> None:
             session = await cluster.sessions.of_user()
             if follower is None or filler is not session.filler:
                 filler = session.filler
-                follower = Follower(session.fetcher, filler)
+                follower = HistoryFollower(session.fetcher, filler)
             seconds, last_problem = await follower.look(), None
         except ProblemError as error:
             if error.problem != last_problem:

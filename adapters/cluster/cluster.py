@@ -28,11 +28,9 @@ class Cluster:
         settings: CommonClusterSettings,
         store: Store,
         clock: Clock,
+        archive: Archive,
         observer: CommandObserver | None = None,
-        archive: Archive | None = None,
     ) -> None:
-        """Without an `archive` it has a temporary one, which is opened only if history is asked for."""
-        self._owns_archive = archive is None
         self.id = cluster_id
         self.settings = settings
         self.clock = clock
@@ -50,7 +48,7 @@ class Cluster:
         self.admission = Admission(cluster_id, settings, users, AdmittedUsers(cluster_id, store, tasks, clock), clock)
         self.access = AccessPolicy(cluster_id, settings, transport, self.admission)
         self.runners = Runners(cluster_id, settings, transport, observer, tasks, clock, scheduler)
-        self.sessions = Sessions(self.access, self.runners, store, archive or Archive(clock=clock))
+        self.sessions = Sessions(self.access, self.runners, store, archive)
         self.outputs = OutputReader(self.access, self.sessions, self.runners)
         self.details = DetailsReader(self.access, self.sessions, self.runners)
         retry_seconds = min(settings.min_refresh_seconds, 1)
@@ -85,5 +83,3 @@ class Cluster:
     async def close(self) -> None:
         await self._tasks.cancel()
         await self.runners.transport.close()
-        if self._owns_archive:
-            await self.sessions.archive.close()

@@ -54,6 +54,7 @@ from adapters.cluster.mutations import Mutator, SubmitInput
 from adapters.cluster.present import Present
 from adapters.cluster.reads.capacity import Capacity, gpu_capacity
 from adapters.cluster.reads.inventory import Inventory
+from adapters.cluster.routing import Clusters
 from adapters.cluster.sessions import ClusterStatus, Statistics, UserSession
 from adapters.cluster.settings import CommonClusterSettings, CustomFieldSettings
 from adapters.cluster.store import Store
@@ -114,7 +115,7 @@ class Fleet(FileMethods, WebhookMethods):
         """Those that are read from an attribute, and so can be filtered and sorted by."""
         self.site_functions = {name: SiteFunction(name, each) for name, each in fields.items() if each.function}
         self._members = Members(
-            clusters, lambda name, each: Cluster(name, each, store, self.clock, observer, self.archive)
+            clusters, lambda name, each: Cluster(name, each, store, self.clock, self.archive, observer)
         )
         self.info = self._members.info
         # The parts that follow are public only for tests and for `hpcql check`, which tries them one by one.
@@ -199,7 +200,7 @@ class Fleet(FileMethods, WebhookMethods):
 
     async def submit_options(self, viewer: Viewer, cluster_id: str) -> list[str]:
         async def ask(session: UserSession) -> list[str]:
-            can_cancel = Capability.CANCEL_IF_NEVER_MET in (await session.ready()).capabilities
+            can_cancel = await session.fetcher.offers(Capability.CANCEL_IF_NEVER_MET)
             own = [*session.scheduler.submit_options(), *["cancelIfNeverMet"] * can_cancel]
             return list(dict.fromkeys([*validation.COMMON_OPTIONS, *sorted(own)]))
 
@@ -355,10 +356,10 @@ class Fleet(FileMethods, WebhookMethods):
 
     def mutator(self, viewer: Viewer, request_id: str, max_script_bytes: int) -> Mutator:
         # A copy, so that a mutation keeps its clusters through a reload.
-        clusters = self.clusters.seen_by(viewer).copy()
+        clusters = Clusters(self.clusters.seen_by(viewer))
         return Mutator(clusters, self.submissions, self.mutations, viewer, request_id, max_script_bytes)
 
     async def submission(self, viewer: Viewer, key: str) -> SubmitResult | None:
         """The result so far of the viewer's submission with this idempotency key."""
-        validation.check_line(key, "idempotencyKey", validation.MAX_KEY_CHARACTERS)
+        validation.check_key(key, "idempotencyKey")
         return await self.submissions.look_up(viewer, key)

@@ -53,8 +53,7 @@ class History:
 
         async def fill(cluster: Cluster) -> Source:
             visibility, session = cluster.access.visibility(viewer), None
-            is_own = wanted.mine or visibility.sees_only_own or wanted.owners == frozenset([visibility.user or ""])
-            owner = visibility.user if is_own else None
+            owner = visibility.user if wanted.gives_only_own(visibility) else None
             try:
                 async with Deadline(cluster.settings.deadline_seconds, "Fetching the history"):
                     session = await cluster.sessions.of(viewer)
@@ -65,7 +64,7 @@ class History:
                 so_far = session.filler.so_far(*window, owner) if session and partial else Covered(None, progress=None)
                 covered = replace(so_far, problem=error.problem)
             if session and covered.observed_at is not None:
-                views[cluster.id] = View(session.filler.reader, visibility)
+                views[cluster.id] = View(session.filler.reading_user, visibility)
                 ends.append(session.cluster_clock.now())
             problem = covered.problem and covered.problem.on(cluster.id)
             return Source(cluster.id, covered.observed_at, problem, covered.progress, covered.note)
@@ -122,7 +121,7 @@ class History:
 
 
 def _subject(viewer: Viewer, cluster: Cluster, session: UserSession) -> Subject:
-    return Subject({cluster.id: View(session.filler.reader, cluster.access.visibility(viewer))})
+    return Subject({cluster.id: View(session.filler.reading_user, cluster.access.visibility(viewer))})
 
 
 def _asker(viewer: Viewer, clusters: Sequence[Cluster], request_id: str | None) -> Asker:

@@ -19,7 +19,7 @@ from adapters.cluster.writes.actions import IdResult
 from adapters.cluster.writes.dependencies import Parent
 from adapters.cluster.writes.limit_check import LimitCheck
 from adapters.cluster.writes.resubmission import Resubmission
-from adapters.cluster.writes.submissions import Order, Request, Submissions, SubmitResult
+from adapters.cluster.writes.submissions import Request, Submissions, SubmitResult, Submittable
 from adapters.cluster.writes.submit_plan import Preview, preview
 from adapters.model.job import JobState
 from adapters.model.problem import Problem, ProblemError
@@ -129,7 +129,7 @@ class Mutator:
         earlier = await _THREADS.run(self.viewer, lambda: graphs.earlier_keys(nodes))
         return await graphs.earlier_parents(nodes, earlier, lambda key: self._submissions.in_use(self.viewer, key))
 
-    async def _submit(self, order: Order) -> SubmitResult:
+    async def _submit(self, order: Submittable) -> SubmitResult:
         try:
             result = await self._submissions.submit(self.viewer, order)
             if order.spec is None:

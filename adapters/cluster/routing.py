@@ -36,9 +36,6 @@ class Clusters(dict[str, Cluster]):
         hidden = {name for name, each in restricted.items() if not each.standing(viewer).sees_name}
         return Clusters((name, each) for name, each in self.items() if name not in hidden)
 
-    def copy(self) -> "Clusters":
-        return Clusters(self)
-
     def _unknown(self, subject: str, field: str) -> Problem:
         """The same for a hidden cluster as for one that does not exist."""
         remedy = f"The clusters are: {', '.join(self)}." if self else "This viewer may use none. Ask the administrator."

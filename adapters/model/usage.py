@@ -6,9 +6,12 @@ millions of rows, so a job that ran once takes the short way.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from adapters.model.job import WAITING, Job, JobOutcome, JobRun, JobState, Usage
 from adapters.model.units import HOUR_SECONDS
+
+Number = TypeVar("Number", int, float)
 
 
 def usage_of(job: Job) -> Usage | None:
@@ -79,7 +82,7 @@ def idle_cpu_hours(job: Job) -> float | None:
     if job.task_summary:
         return _summed_up(job, "idle_cpu_hours")
     if job.tasks:
-        return _sum(map(idle_cpu_hours, job.tasks))
+        return known_sum(map(idle_cpu_hours, job.tasks))
     measured = measured_cpu_seconds(job)
     return None if measured is None else max(measured[1] - measured[0], 0) / HOUR_SECONDS
 
@@ -200,7 +203,7 @@ def _hours_held(job: Job, count: int | None, name: str, measure: str) -> float |
     if job.task_summary:
         return _summed_up(job, measure)
     held = ((getattr(run, name), run.elapsed_seconds) for run in _runs(job))
-    total = _sum(each * seconds for each, seconds in held if each is not None and seconds is not None)
+    total = known_sum(each * seconds for each, seconds in held if each is not None and seconds is not None)
     return None if total is None else total / HOUR_SECONDS
 
 
@@ -220,6 +223,7 @@ def _ratio(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
     return sum(part for part, _ in known) / sum(whole for _, whole in known) if known else None
 
 
-def _sum(values: Iterable[float | None]) -> float | None:
+def known_sum(values: Iterable[Number | None]) -> Number | None:
+    """None if no value is known."""
     given = [value for value in values if value is not None]
     return sum(given) if given else None

@@ -69,8 +69,7 @@ class Filler:
 
     def __init__(self, fetcher: JobFetcher, reader: Reader, shared: Shared) -> None:
         self.writer = writer = Writer(fetcher, shared)
-        self.reader = writer.reader
-        """The session's name in the archive."""
+        self.reading_user = writer.reading_user
         self.rows_read = 0
         self._was_asked = False
         self._fetcher = fetcher
@@ -150,7 +149,7 @@ class Filler:
 
     async def uncover(self, since: float, until: float) -> None:
         """Has the window read from accounting again. Its rows stay until then."""
-        await self._archive.uncover(self._fetcher.cluster, self.reader, since, until)
+        await self._archive.uncover(self._fetcher.cluster, self.reading_user, since, until)
         self._done = [each for each in self._done if not each.is_written]
 
     def _widened(self, since: float, until: float) -> Span:

@@ -12,7 +12,7 @@ from adapters.schedulers.protocol import Capability
 ASKER = "follow_history"
 
 
-class Follower:
+class HistoryFollower:
     def __init__(self, fetcher: JobFetcher, filler: Filler) -> None:
         self._fetcher = fetcher
         self._filler = filler

@@ -102,7 +102,7 @@ class Seen:
     async def _settle(self, known: Mapping[str, JobRows]) -> tuple[dict[str, JobRows], Problem | None]:
         """The unsettled jobs that have left the queue, whole. One that cannot be looked up waits for the next round."""
         fetcher, found, refs = self._fetcher, {}, []
-        for number in await self._shared.archive.unsettled(fetcher.cluster, self._writer.reader):
+        for number in await self._shared.archive.unsettled(fetcher.cluster, self._writer.reading_user):
             job = known.get(number)
             if job and job.rows and is_settled(job):
                 found[number] = job

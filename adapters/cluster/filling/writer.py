@@ -52,8 +52,8 @@ class Shared:
 
 class Writer:
     def __init__(self, fetcher: JobFetcher, shared: Shared) -> None:
-        self.reader = fetcher.run.user or ""
-        """The session's name in the archive."""
+        self.reading_user = fetcher.run.user or ""
+        """Empty for the login user. The archive has it as `reader`."""
         self.live: Mapping[str, JobRows] | None = None
         """The queue, as it was when the last question was asked. None if it could not be listed."""
         self.moves = shared.archive.moves
@@ -61,7 +61,7 @@ class Writer:
         self._fetcher = fetcher
         self._shared = shared
         self._coverage = SingleFlight.of(
-            lambda: shared.archive.coverage(fetcher.cluster, self.reader), fetcher.tasks, 0, fetcher.clock
+            lambda: shared.archive.coverage(fetcher.cluster, self.reading_user), fetcher.tasks, 0, fetcher.clock
         )
         self._added: list[tuple[float, Stretch]] = []
         """What this session has covered, and when, until a read of the coverage begins later."""
@@ -83,7 +83,7 @@ class Writer:
         future = fetcher.cluster_clock.now() + CLOCK_DOUBT_SECONDS
         if early := [each.since for each in self._all_stretches() if each.until > future and not each.watched]:
             # The clock was ahead when these were sealed, and nothing tells since when.
-            await self._shared.archive.uncover(fetcher.cluster, self.reader, min(early), math.inf)
+            await self._shared.archive.uncover(fetcher.cluster, self.reading_user, min(early), math.inf)
             await self.load_coverage()
         return site
 
@@ -100,8 +100,8 @@ class Writer:
                     "this cluster an id of its own, as in `--ssh ID=HOST`, or set another url under [archive]."
                 )
                 raise OtherClusterError(Problem(ProblemCode.CONFLICT, message))
-            if known.get(self.reader) != origin:
-                await archive.set_origin(cluster, self.reader, origin)
+            if known.get(self.reading_user) != origin:
+                await archive.set_origin(cluster, self.reading_user, origin)
             self._origin = origin
 
     def _origin_of(self, site: Site) -> Origin:
@@ -127,7 +127,7 @@ class Writer:
         return [(each.since, each.until) for each in self.stretches(owner) if not each.watched]
 
     async def add_coverage(self, stretches: Sequence[Stretch]) -> None:
-        await self._shared.archive.write(self._fetcher.cluster, self.reader, covered=stretches, moves=self.moves)
+        await self._shared.archive.write(self._fetcher.cluster, self.reading_user, covered=stretches, moves=self.moves)
         self._note(stretches)
 
     def _note(self, stretches: Iterable[Stretch]) -> None:
@@ -152,7 +152,7 @@ class Writer:
         fetcher, archive = self._fetcher, self._shared.archive
         await self.check_origin(site := await fetcher.ready())
         async with self._shared.write_lock, self._shared.writing.held():
-            archived = await archive.jobs(fetcher.cluster, self.reader, numbers)
+            archived = await archive.jobs(fetcher.cluster, self.reading_user, numbers)
             # Dated now, so that a later look-up of a job adds to accounting's rows and does not displace them.
             now = fetcher.clock.monotonic()
             reading = fetcher.reading(site, replace(recorded, time=ReadTime(now, now, recorded.time.observed_at)))
@@ -174,7 +174,7 @@ class Writer:
             if found.drop or found.put or covered or unsettled:
                 await archive.write(
                     fetcher.cluster,
-                    self.reader,
+                    self.reading_user,
                     drop=found.drop,
                     put=found.put,
                     covered=covered,

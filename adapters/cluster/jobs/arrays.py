@@ -10,7 +10,7 @@ from msgspec import structs
 
 from adapters.model.indices import Indices
 from adapters.model.job import INDEX_SLOT, STARTED, WAITING, Job, JobOutcome, JobState, TaskSummary
-from adapters.model.usage import usage_of, wait_seconds
+from adapters.model.usage import known_sum, usage_of, wait_seconds
 
 MOST_ACTIVE_FIRST = (
     JobState.RUNNING,
@@ -230,7 +230,7 @@ def parent_of(own: Job | None, rows: Sequence[Job], made_with: Indices | None, n
         finished_at=finished_at,
         expected_start_at=None if started_at else lead.expected_start_at,
         elapsed_seconds=max(int(until - started_at), 0) if started_at and until else lead.elapsed_seconds,
-        cpu_seconds=_sum(task.cpu_seconds for task in tasks),
+        cpu_seconds=known_sum(task.cpu_seconds for task in tasks),
         gpu_utilization=None,
         earlier_runs=(),
         peak_memory_bytes=max((task.peak_memory_bytes for task in tasks if task.peak_memory_bytes), default=None),
@@ -238,10 +238,5 @@ def parent_of(own: Job | None, rows: Sequence[Job], made_with: Indices | None, n
         depends_on=lead.depends_on,
         missing_since=lead.missing_since if has_left else None,
         observed_at=max(task.observed_at for task in tasks),
-        **{total: _sum(getattr(task, total) for task in running or [lead]) for total in _TOTALS},
+        **{total: known_sum(getattr(task, total) for task in running or [lead]) for total in _TOTALS},
     )
-
-
-def _sum(values: Iterable[int | None]) -> int | None:
-    given = [value for value in values if value is not None]
-    return sum(given) if given else None

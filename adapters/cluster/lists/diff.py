@@ -8,6 +8,7 @@ from msgspec import structs
 from adapters.cluster.jobs.arrays import counts, task_accounts, task_of
 from adapters.cluster.jobs.job_rows import JobRows
 from adapters.cluster.lists.snapshot import ArrayMode
+from adapters.model.indices import Indices
 from adapters.model.job import Job, JobState
 
 Change = tuple[Job | None, Job]
@@ -72,7 +73,7 @@ def _range_changes(row: Job, tasks: dict[int, Job], ranges: list[Job]) -> Iterat
     assert rest is not None
     requeued = [index for index in tasks if index in rest]
     yield from ((tasks[index], task_of(row, index)) for index in requeued)
-    rest -= rest.of(requeued)
+    rest -= Indices.of(requeued)
     for was in ranges:
         if was.array_indices and (both := rest & was.array_indices):
             yield structs.replace(was, array_indices=both), structs.replace(row, array_indices=both)

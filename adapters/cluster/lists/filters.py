@@ -10,6 +10,7 @@ from operator import attrgetter, contains
 from msgspec import structs
 
 from adapters.cluster.jobs.arrays import first_index, number_in_id, task_accounts
+from adapters.cluster.jobs.visibility import Visibility
 from adapters.cluster.lists.conditions import Condition
 from adapters.cluster.lists.fields import Field
 from adapters.model.indices import Indices
@@ -97,6 +98,15 @@ class Filter:
     def has_pattern(self) -> bool:
         """Whether `keep` runs a site's pattern, and so belongs within `OffLoop`."""
         return not self.is_plain and any(field.has_pattern for field in self.fields)
+
+    @property
+    def text_sets(self) -> list[frozenset[str] | None]:
+        """Its own fields that a client can make long."""
+        return [self.owners, self.accounts, self.queues, self.names, self.tags, self.node_names]
+
+    def gives_only_own(self, visibility: Visibility) -> bool:
+        """Whether this viewer can get none but their own jobs, so that accounting need be asked for no others."""
+        return self.mine or visibility.sees_only_own or self.owners == frozenset([visibility.user or ""])
 
     def for_user(self, user: str | None) -> "Filter":
         """The same filter with `owners` in the place of each nested `mine`."""

@@ -156,7 +156,7 @@ class JobList:
         if wanted.not_owner is not None:
             # All viewers see the same of other people's jobs, so they share the costly part.
             whole = await self._select(replace(wanted, not_owner=None), order, as_public=as_public)
-            rows, drop = len(whole.rows) + len(whole.ranges), partial(without_owner, whole, wanted.not_owner)
+            rows, drop = whole.row_count, partial(without_owner, whole, wanted.not_owner)
             async with counted_work(values_of(rows, 1)):
                 selection = await one_step(drop, rows)
             if key not in self._selections:
@@ -214,8 +214,7 @@ def _cached_size(key: _Key, selection: Selection) -> int:
     """The memory that a cached selection takes, counted in rows. Its filter can take more than the rows do."""
     filter_bytes = 0
     for each in key[0].walk():
-        lists: list[Iterable[object] | None]
-        lists = [each.owners, each.accounts, each.queues, each.names, each.tags, each.node_names, [each.search]]
+        lists: list[Iterable[object] | None] = [*each.text_sets, [each.search]]
         lists += [part for one in each.conditions for part in (one.among, (one.at_least, one.at_most, one.contains))]
         filter_bytes += FILTER_BYTES + sum(map(getsizeof, chain.from_iterable(filter(None, lists))))
     parts = selection.rows, selection.ranges, selection.undecided, selection.misplaced

@@ -104,7 +104,7 @@ class Events:
         if not (job.is_parent and request.mode is ArrayMode.EXPANDED):
             yield await matching_jobs([job], visibility, wanted, request.check)
             return
-        view = View((await cluster.sessions.of(request.viewer)).filler.reader, visibility)
+        view = View((await cluster.sessions.of(request.viewer)).filler.reading_user, visibility)
         asker = Asker(cluster.access.asker(request.viewer), None, cluster.settings.deadline_seconds)
         subject = Subject({cluster.id: view}, array=job, mine=wanted.mine)
         archived, after = MatchingEnds(request.questions, asker, subject, wanted, request.mode), None

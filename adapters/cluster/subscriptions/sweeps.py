@@ -29,6 +29,7 @@ from adapters.cluster.subscriptions.event_cursor import ROUNDING_SECONDS, Mark
 from adapters.cluster.subscriptions.job_events import BATCH_EVENTS, Check, jobs_of, matching_jobs
 from adapters.model.job import Job, JobState
 from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.units import DAY_SECONDS
 from adapters.model.viewer import Viewer
 from adapters.schedulers.protocol import Capability, Site
 
@@ -141,7 +142,7 @@ class Sweeper:
         oldest = max(clock.now() - self._request.longest_seconds, self._cluster.sessions.archive.kept_since)
         marked = self._mark.cluster_time(clock)
         if marked < oldest:
-            days = (clock.now() - oldest) / 86400
+            days = (clock.now() - oldest) / DAY_SECONDS
             message = (
                 f"The cursor is more than {days:.0f} days old (limits.max_history_days, archive.keep_days). "
                 "Only the ends since then follow. Ask `jobHistory` for earlier ones."
@@ -155,8 +156,7 @@ class Sweeper:
 
     async def _sweep_from(self, since: float, session: UserSession, site: Site) -> AsyncGenerator[News, None]:
         request, visibility, filler = self._request, self._visibility, session.filler
-        wanted = request.wanted
-        is_own = wanted.mine or visibility.sees_only_own or wanted.owners == frozenset([visibility.user or ""])
+        is_own = request.wanted.gives_only_own(visibility)
         owner, moves = visibility.user if is_own else None, filler.writer.moves
         swept = self._swept if self._swept and self._swept[0] == moves and self._swept[1] <= since else None
         name = ASKER if swept else self._cluster.access.asker(request.viewer)
@@ -172,7 +172,7 @@ class Sweeper:
             for loss in self._once(failure):
                 yield loss
             failure = None
-        if Capability.HISTORY in site.capabilities and session.scheduler.has_own_accounting:
+        if session.fetcher.has_accounting(site):
             sure = min(sure, gaps(since, math.inf, filler.writer.sealed(owner))[0][0])
         else:
             sure = min(sure, began - session.reader.period - DISORDER_SECONDS)
@@ -184,7 +184,7 @@ class Sweeper:
         if swept or self._floor:
             # The poller's event has the earlier state too, so it gets the time to come first.
             await asyncio.sleep(self._retry_seconds)
-        subject = Subject({self._cluster.id: View(filler.reader, visibility)}, (since, math.inf), mine=is_own)
+        subject = Subject({self._cluster.id: View(filler.reading_user, visibility)}, (since, math.inf), mine=is_own)
         asker = Asker(name, None, self._cluster.settings.deadline_seconds, moves)
         matches = MatchingEnds(request.questions, asker, subject, self._wanted, request.mode)
         request.check(matches.values)

@@ -20,7 +20,7 @@ from adapters.cluster.webhooks.queries import Queries
 from adapters.cluster.webhooks.receiver import Receiver
 from adapters.cluster.webhooks.sender import TRYING_SECONDS, Sender
 from adapters.cluster.webhooks.settings import WebhookSettings
-from adapters.cluster.webhooks.turns import Turns
+from adapters.cluster.webhooks.turns import WebhookTurns
 from adapters.cluster.writes import audit
 from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.viewer import Scope, Viewer
@@ -69,7 +69,7 @@ class Dispatcher:
         self._makers: dict[str, Viewer | None] = {}
         """Whom each webhook's maker stood for in the last round. None for one who is withdrawn."""
         self._tasks = BackgroundTasks()
-        self._turns = Turns()
+        self._turns = WebhookTurns()
         self._changed = asyncio.Event()
         try:
             # Reading the system's certificates takes a while, and most gateways have no webhooks.

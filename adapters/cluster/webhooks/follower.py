@@ -1,4 +1,4 @@
-"""Turns one webhook's job events into deliveries."""
+"""WebhookTurns one webhook's job events into deliveries."""
 
 import asyncio
 import hashlib
@@ -11,11 +11,12 @@ from adapters.cluster.admission import gone
 from adapters.cluster.archive.rows import without_surrogates
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.concurrency.threads import maybe_in_thread
-from adapters.cluster.internal_errors import internal
+from adapters.cluster.internal_errors import as_problem
 from adapters.cluster.jobs.arrays import restarts, without_tasks
 from adapters.cluster.jobs.visibility import public
 from adapters.cluster.lists.paging import Source
 from adapters.cluster.store.webhooks import Delivery, Webhook
+from adapters.cluster.subscriptions.event_cursor import ROUNDING_SECONDS
 from adapters.cluster.subscriptions.job_events import Batch, Event, EventKind
 from adapters.cluster.webhooks.outbox import Outbox
 from adapters.cluster.webhooks.queries import Queries
@@ -31,7 +32,6 @@ CURSOR_SECONDS = 30
 """With nothing to deliver, the cursor is stored no more often than this."""
 RECENT_SECONDS = 300
 """A job that is found in a state when following begins is told if it was submitted or started this recently."""
-ROUNDING_SECONDS = 2
 ROW_COST = 20
 
 _INTERRUPTIONS = {JobState.HELD, JobState.SUSPENDED, JobState.BLOCKED, JobState.UNKNOWN}
@@ -69,7 +69,7 @@ class Follower:
             try:
                 await self._follow()
             except Exception as error:
-                problem = error.problem if isinstance(error, ProblemError) else internal(error, self._webhook.id)
+                problem = as_problem(error, self._webhook.id)
                 if problem != self._outbox.health.obstacle:
                     log.warning("Webhook %s cannot follow its jobs for now: %s", self._webhook.id, problem.message)
                     with suppress(ProblemError):

@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import structs
 
 from adapters.cluster.store.webhooks import Delivery, StoredWebhook, WebhookStore
-from adapters.cluster.webhooks.turns import Turns
+from adapters.cluster.webhooks.turns import WebhookTurns
 from adapters.model.job import Job
 
 MAX_WHOLE_JOBS = 1000
@@ -17,7 +17,7 @@ IDLE_SECONDS = 30.0
 
 
 class Outbox:
-    def __init__(self, store: WebhookStore, stored: StoredWebhook, max_pending: int, turns: Turns) -> None:
+    def __init__(self, store: WebhookStore, stored: StoredWebhook, max_pending: int, turns: WebhookTurns) -> None:
         self.cursor, self.health, self.pending = stored.cursor, stored.health, stored.pending
         self.whole_jobs: dict[str, Job] = {}
         """By delivery, the job with all that is not stored. It spares a first try a command."""

@@ -17,15 +17,16 @@ from adapters.cluster.store.webhooks import Delivery, Webhook
 from adapters.cluster.webhooks.outbox import Outbox
 from adapters.cluster.webhooks.queries import Queries
 from adapters.cluster.webhooks.receiver import Receiver
-from adapters.cluster.webhooks.turns import Turns
+from adapters.cluster.webhooks.turns import WebhookTurns
 from adapters.model.job import Job
 from adapters.model.problem import Problem, ProblemCode, ProblemError
+from adapters.model.units import DAY_SECONDS
 from adapters.model.viewer import Viewer
 
 log = logging.getLogger(__name__)
 
 AT_ONCE = 8
-TRYING_SECONDS = 3 * 86400
+TRYING_SECONDS = 3 * DAY_SECONDS
 LONGEST_DELIVERY_PAUSE = 3600
 LONGEST_RECEIVER_PAUSE = 60
 """Short, since the receiver may be refusing just one delivery, and the others wait this long too."""
@@ -44,7 +45,7 @@ class Sender:
     receiver: Receiver
     queries: Queries
     clusters: Clusters
-    turns: Turns
+    turns: WebhookTurns
     retry_seconds: float
     results: Counter[str]
     clock: Clock

@@ -6,7 +6,7 @@ STORE_AT_ONCE = 4
 TRIES_A_PASS = 4
 
 
-class Turns:
+class WebhookTurns:
     """All webhooks share it. None has a turn while it waits for its receiver or a cluster."""
 
     def __init__(self) -> None:

@@ -56,7 +56,7 @@ _CONFLICT = Problem(
 )
 
 
-class Order(Protocol):
+class Submittable(Protocol):
     """What a client asks for under a key: a `Request`, or a resubmission, which becomes one only if it must be sent."""
 
     @property
@@ -141,7 +141,7 @@ class Submissions:
         """Waits for the submissions that are under way now."""
         await self._tasks.finish_present()
 
-    async def submit(self, viewer: Viewer, request: Order) -> SubmitResult:
+    async def submit(self, viewer: Viewer, request: Submittable) -> SubmitResult:
         """A submission that has been sent runs to its end, even if the client goes away or its deadline passes."""
         name, cluster, progress = (viewer.identity, request.key), request.cluster, _Progress()
         work = self._submit(viewer, request, progress, self._under_way.get(name))
@@ -206,7 +206,7 @@ class Submissions:
         return state
 
     async def _submit(
-        self, viewer: Viewer, request: Order, progress: _Progress, ahead: asyncio.Task[SubmitResult] | None
+        self, viewer: Viewer, request: Submittable, progress: _Progress, ahead: asyncio.Task[SubmitResult] | None
     ) -> SubmitResult:
         """`ahead` is this gateway's previous submission with the same key."""
         if ahead:
@@ -237,7 +237,7 @@ class Submissions:
             return _failure(request, error.problem, may_have_job=step is not Step.SUBMIT)
 
     async def _send(
-        self, viewer: Viewer, order: Order, earlier: Submission | None, step: Step, progress: _Progress
+        self, viewer: Viewer, order: Submittable, earlier: Submission | None, step: Step, progress: _Progress
     ) -> asyncio.Task[State] | None:
         """Stores a try, sends it, and starts to confirm it.
 
@@ -325,7 +325,7 @@ def _in_doubt(problem: Problem) -> Problem:
     return structs.replace(problem, message=problem.message + _ASK_AGAIN)
 
 
-def _failure(request: Order, problem: Problem, *, may_have_job: bool) -> SubmitResult:
+def _failure(request: Submittable, problem: Problem, *, may_have_job: bool) -> SubmitResult:
     problem = problem.on(request.cluster.id)
     if may_have_job:
         return SubmitResult(SubmitStatus.UNCONFIRMED, request.key, problem=_in_doubt(problem))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from adapters.cluster.archive.archive import Archive
 from adapters.cluster.cluster import Cluster
 from adapters.cluster.concurrency.clock import Clock
 from adapters.cluster.store.sqlite import SqliteStore
@@ -107,7 +108,8 @@ def answered(reply, stdout, stream):
 async def record(place, clusters, folder):
     settings = parse_settings({"clusters": clusters})
     scenes = {
-        name: Scene(Cluster(name, each, SqliteStore(":memory:"), Clock())) for name, each in settings.clusters.items()
+        name: Scene(Cluster(name, each, SqliteStore(":memory:"), Clock(), Archive()))
+        for name, each in settings.clusters.items()
     }
     (folder / f"{SECRET}.sh").write_text(f"#!/bin/sh\nTOKEN={SECRET} true {NUMBER}\n")
     await asyncio.gather(*(scene.plant(folder, SUBMIT_LINES[place, name]) for name, scene in scenes.items()))

@@ -5,7 +5,7 @@ from functools import cache
 from adapters.cluster.archive.columns import SQL_TYPES, Kind
 from adapters.cluster.archive.engine import SqlType
 from adapters.cluster.archive.queries.parameters import SHORT_LIST, Parameters, all_of, any_of, complement, is_storable
-from adapters.cluster.archive.queries.scope import Scope
+from adapters.cluster.archive.queries.scope import SqlScope
 from adapters.cluster.lists.conditions import END_OF_CASED_LETTERS, Condition, fold, folds_to
 from adapters.cluster.lists.fields import UNIFORM
 from adapters.cluster.lists.filters import Filter
@@ -19,14 +19,13 @@ def length_of(wanted: Filter) -> int:
     """About how much work it is to write the filter's SQL, where an entry of a list is 1."""
     length = 0
     for each in wanted.walk():
-        lists = [each.owners, each.accounts, each.queues, each.names, each.tags, each.node_names]
         needles = [each.search, *(condition.contains for condition in each.conditions)]
-        length += sum(map(len, filter(None, [*lists, *(condition.among for condition in each.conditions)])))
+        length += sum(map(len, filter(None, [*each.text_sets, *(condition.among for condition in each.conditions)])))
         length += NEEDLE_LENGTH * sum(map(bool, needles))
     return length
 
 
-def matching(scope: Scope, wanted: Filter, *, keeps_doubts: bool = False) -> str:
+def matching(scope: SqlScope, wanted: Filter, *, keeps_doubts: bool = False) -> str:
     """The outermost `clusters` and `mine` are the scope's. A doubt is a row that the site's pattern could not judge."""
     clusters_of: dict[str | None, list[str]] = {}
     for cluster, view in scope.subject.views.items():
@@ -42,7 +41,7 @@ def matching(scope: Scope, wanted: Filter, *, keeps_doubts: bool = False) -> str
     return any_of(*choices)
 
 
-def _filter(scope: Scope, wanted: Filter, keeps_doubts: bool) -> str:
+def _filter(scope: SqlScope, wanted: Filter, keeps_doubts: bool) -> str:
     parameters = scope.parameters
     texts = {"owner": wanted.owners, "account": wanted.accounts, "name": wanted.names}
     for name, members in (("state", wanted.states), ("outcome", wanted.outcomes), ("reason", wanted.reasons)):
@@ -68,12 +67,12 @@ def _filter(scope: Scope, wanted: Filter, keeps_doubts: bool) -> str:
     return all_of(*parts)
 
 
-def _nested(scope: Scope, wanted: Filter, keeps_doubts: bool) -> str:
+def _nested(scope: SqlScope, wanted: Filter, keeps_doubts: bool) -> str:
     chosen = "TRUE" if wanted.clusters is None else scope.parameters.among("cluster", SqlType.TEXT, wanted.clusters)
     return all_of(chosen, _filter(scope, wanted, keeps_doubts))
 
 
-def _overlaps(scope: Scope, column: str, values: frozenset[str]) -> str:
+def _overlaps(scope: SqlScope, column: str, values: frozenset[str]) -> str:
     """Whether a column that is a list of texts holds any of these."""
     parameters, known = scope.parameters, sorted(filter(is_storable, values))
     if len(known) <= SHORT_LIST:
@@ -86,7 +85,7 @@ def _overlaps(scope: Scope, column: str, values: frozenset[str]) -> str:
     return f"row_id IN (SELECT row_id FROM ({entries}) WHERE {is_wanted})"
 
 
-def _condition(scope: Scope, condition: Condition, keeps_doubts: bool) -> str:
+def _condition(scope: SqlScope, condition: Condition, keeps_doubts: bool) -> str:
     is_met = _is_met(scope.parameters, scope.value(condition.field), condition)
     if not condition.field.has_pattern:
         return is_met
@@ -116,7 +115,7 @@ def _translated(parameters: Parameters, text: str, letters: str, replacements: s
     return f"CASE WHEN {byte_count}({text}) = length({text}) THEN lower({text}) ELSE {translated} END"
 
 
-def _search(scope: Scope, needle: str) -> str:
+def _search(scope: SqlScope, needle: str) -> str:
     """A range matches here only if all its tasks do. `ranges.narrowed` finds those of which some do."""
     if not is_storable(needle):
         return "FALSE"

@@ -6,7 +6,7 @@ from adapters.cluster.archive.columns import Kind
 from adapters.cluster.archive.engine import SqlType
 from adapters.cluster.archive.queries.parameters import any_of
 from adapters.cluster.archive.queries.reading import Reading
-from adapters.cluster.archive.queries.scope import Scope
+from adapters.cluster.archive.queries.scope import SqlScope
 from adapters.cluster.jobs.arrays import task_named
 from adapters.model.job import Job, JobRef
 from adapters.schedulers.protocol import Scheduler
@@ -14,7 +14,7 @@ from adapters.schedulers.protocol import Scheduler
 _LARGEST = 2**63 - 1
 
 
-def find(reading: Reading, scope: Scope, refs: Sequence[JobRef], scheduler: Scheduler) -> list[Job | None]:
+def find(reading: Reading, scope: SqlScope, refs: Sequence[JobRef], scheduler: Scheduler) -> list[Job | None]:
     """For each id, the newest of the visible jobs that it names. They are not yet redacted."""
     parameters = scope.parameters
     refs_in_bounds = [ref for ref in refs if max(int(ref.number), ref.index or 0) <= _LARGEST]

@@ -6,13 +6,13 @@ from adapters.cluster.archive.engine import SqlType
 from adapters.cluster.archive.queries.conditions import matching
 from adapters.cluster.archive.queries.parameters import all_of, any_of, complement
 from adapters.cluster.archive.queries.ranges import Narrowed
-from adapters.cluster.archive.queries.scope import LEAVES, Scope
+from adapters.cluster.archive.queries.scope import LEAVES, SqlScope
 from adapters.cluster.lists.fields import Field
 from adapters.cluster.lists.filters import Filter
 
 
 class Matching:
-    def __init__(self, scope: Scope, wanted: Filter, kinds: str, narrowed: Narrowed) -> None:
+    def __init__(self, scope: SqlScope, wanted: Filter, kinds: str, narrowed: Narrowed) -> None:
         self.scope = scope
         self.narrowed = narrowed
         self.has_ranges = kinds == LEAVES

@@ -11,7 +11,7 @@ from adapters.cluster.archive.queries.conditions import length_of
 from adapters.cluster.archive.queries.matching import Matching
 from adapters.cluster.archive.queries.pages import Cut, Pager
 from adapters.cluster.archive.queries.reading import Reading, RowCache
-from adapters.cluster.archive.queries.scope import COLLAPSED, LEAVES, Scope, Subject
+from adapters.cluster.archive.queries.scope import COLLAPSED, LEAVES, SqlScope, Subject
 from adapters.cluster.concurrency.allowance import counted_work
 from adapters.cluster.concurrency.deadline import Deadline
 from adapters.cluster.concurrency.threads import maybe_in_thread
@@ -58,14 +58,14 @@ class Questions:
         self._now = now
         self._cache = RowCache()
 
-    def scope(self, subject: Subject) -> Scope:
-        return Scope(self._archive.dialect, subject, self._custom_fields)
+    def scope(self, subject: Subject) -> SqlScope:
+        return SqlScope(self._archive.dialect, subject, self._custom_fields)
 
     def scan_values(self, subject: Subject) -> int:
         since, until = subject.window or (0, 0)
         return int(DAY_VALUES * max(min(until, self._now()) - since, 0) / DAY_SECONDS)
 
-    async def read(self, asker: Asker, scope: Scope, work: Callable[[Reading], T], values: int) -> T:
+    async def read(self, asker: Asker, scope: SqlScope, work: Callable[[Reading], T], values: int) -> T:
         """All SQL for a native or custom field must have been written before this is called."""
         async with counted_work(READ_VALUES + values), Deadline(asker.deadline_seconds, "Reading the archive"):
             now = self._now()
@@ -146,7 +146,7 @@ class ArchivedMatches:
         values = len(needles) * sum(sizes.values()) + PAGE_ROW_VALUES * len(sizes)
         return await self._read(scope, lambda reading: ranges.narrowed(reading, scope, self._wanted, [*sizes]), values)
 
-    async def _read(self, scope: Scope, work: Callable[[Reading], T], values: int = 0) -> T:
+    async def _read(self, scope: SqlScope, work: Callable[[Reading], T], values: int = 0) -> T:
         return await self._questions.read(self._asker, scope, work, self._scan_values + values)
 
     async def cut(self, request: PageRequest) -> tuple[Cut, dict[str, Problem]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from adapters.cluster.archive.columns import Kind
 from adapters.cluster.archive.queries.reading import Reading
-from adapters.cluster.archive.queries.scope import Scope
+from adapters.cluster.archive.queries.scope import SqlScope
 from adapters.cluster.jobs.arrays import indices_of, parts_of
 from adapters.cluster.lists.filters import Filter
 from adapters.cluster.lists.steps import tasks_a_step
@@ -23,7 +23,7 @@ def needles_with_digits(wanted: Filter) -> list[str]:
     return [each.search.casefold() for each in wanted.walk() if each.search and _DIGITS.search(each.search)]
 
 
-def candidates(reading: Reading, scope: Scope, needles: list[str]) -> dict[int, int]:
+def candidates(reading: Reading, scope: SqlScope, needles: list[str]) -> dict[int, int]:
     """The size of each range, by its row id, in which a needle may overlap a task's index."""
     least = min(int(digits[:_INDEX_DIGITS]) for needle in needles for digits in _DIGITS.findall(needle))
     is_high_enough = scope.parameters.compare("last_index", ">=", least)
@@ -44,7 +44,7 @@ def _may_overlap(needle: str, range_id: str, last_index: int) -> bool:
     )
 
 
-def narrowed(reading: Reading, scope: Scope, wanted: Filter, row_ids: list[int]) -> Narrowed:
+def narrowed(reading: Reading, scope: SqlScope, wanted: Filter, row_ids: list[int]) -> Narrowed:
     """Applies the filter to these ranges in memory."""
     found = {}
     for row_id, row in reading.jobs(row_ids).items():

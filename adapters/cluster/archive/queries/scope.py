@@ -41,7 +41,7 @@ class Subject:
     numbers: Collection[int] | None = None
 
 
-class Scope:
+class SqlScope:
     """Writes the SQL of one question, and notes which derived columns that uses."""
 
     def __init__(self, dialect: Dialect, subject: Subject, custom_fields: Mapping[str, CustomField]) -> None:

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from adapters.cluster.filling.following import Follower
+from adapters.cluster.filling.following import HistoryFollower
 from adapters.schedulers.protocol import Capability, Site
 from tests.adapters.cluster.filling.past import DAY, codes, ended, history, partial, with_past
 from tests.adapters.cluster.reads.test_outages import scheduler_of
@@ -22,7 +22,7 @@ async def followed(home, url=None, site=None, *, has_own_accounting=True, **more
     async with with_past(home, url, scene=scene, **{"follow_history": True, **more}) as stage:
         scheduler_of(stage).has_own_accounting = has_own_accounting
         session = await stage.fleet.clusters["a"].sessions.of_user()
-        stage.look = Follower(session.fetcher, session.filler).look
+        stage.look = HistoryFollower(session.fetcher, session.filler).look
         yield stage
 
 
