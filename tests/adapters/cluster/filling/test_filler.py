@@ -138,7 +138,7 @@ async def test_eighty_people_who_ask_at_once_cause_one_read(tmp_path, monkeypatc
         async def all_have_joined(owners):
             await until(lambda: len(owners) == 80, 600)
 
-        monkeypatch.setattr(stretches, "_gather", all_have_joined)
+        monkeypatch.setattr(stretches, "wait_while_growing", all_have_joined)
         for reads in (1, 2):
             found = await asyncio.gather(*(history(stage, 1, viewer=user(name)) for name in names))
             assert found == [[each] for each in ids(80)]
