@@ -38,12 +38,12 @@ def test_a_query_runs_on_the_demo(demo, query):
 
 
 def report(demo, name):
-    """One of the cookbook's named queries, over the last 60 days."""
+    """One of the manual's named queries, over the last 60 days."""
     (query,) = (each.values[0] for each in blocks("graphql") if each.values[0].startswith(f"query {name}("))
     return demo.ask(query, {"since": (datetime.now(UTC) - timedelta(days=60)).isoformat()})["jobHistory"]
 
 
-def test_the_cookbooks_reports_have_something_to_say_about_the_demo(demo):
+def test_the_manuals_reports_have_something_to_say_about_the_demo(demo):
     assert any(job["usage"] and job["usage"]["cpuEfficiency"] for job in report(demo, "MyUsage")["nodes"])
 
     gpus = report(demo, "GpuHours")["totals"]
