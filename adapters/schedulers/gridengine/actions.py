@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from adapters.model.command import Reply
 from adapters.model.job import STARTED, Job, JobState
-from adapters.model.problem import Problem, ProblemCode, ProblemError, unsupported
+from adapters.model.problem import Problem, ProblemCode, ProblemError
 from adapters.model.spec import Action, JobAction, JobChanges, Target
 from adapters.schedulers.common.units import batches, clock
 from adapters.schedulers.gridengine import submit
@@ -23,6 +23,9 @@ _COMMANDS = {
     JobAction.REQUEUE: ("qmod", "-rj"),
 }
 _CLEAR_ERROR = ("qmod", "-cj")
+ALTERNATIVES = {
+    JobAction.SIGNAL: "Grid Engine has no command that signals a job. Submit with -notify to be warned of a kill."
+}
 _SUBJECT = re.compile(r'(?:job|task|job-array task) "?(\d+)"?(?:(?:\.| task ")(\d+))?', re.ASCII)
 _DONE = re.compile(
     r"has deleted|has registered|already in deletion|^modified |Pushed rescheduling|forced the deletion"
@@ -54,8 +57,6 @@ _FIELDS = {"unknown queue": "changes.queue", "project": "changes.account"}
 
 
 async def act(run: Run, action: Action, targets: Sequence[Target], options: GridEngineOptions) -> dict[str, Problem]:
-    if action.kind is JobAction.SIGNAL:
-        raise unsupported("Grid Engine has no command that signals a job. Submit with -notify to be warned of a kill.")
     refused: dict[str, Problem] = {}
     ids: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for target in targets:

@@ -65,6 +65,7 @@ class GridEngine(Scheduler):
     submit_unset = ("SGE_DEBUG_LEVEL", "SGE_ND")
     unset = (*submit_unset, "SGE_QACCT_DEBUG", "MORE_INFO")
     whole_array_actions = (JobAction.UPDATE,)
+    alternatives = actions.ALTERNATIVES
     # Seen on Son of Grid Engine 8.1.9.
     quirks = Quirks(records_first_host_only=True)
     history_scans_all = True

@@ -58,7 +58,7 @@ def check_name(name: str, field: str) -> str:
 
 
 def plan(
-    spec: JobSpec, marker: str, now: float, product: Product, host_group: str | None, job_memory_limit: bool = False
+    spec: JobSpec, marker: str, now: float, product: Product, host_group: str | None, job_memory_limit: bool
 ) -> SubmitPlan:
     directives, native = read_directives(spec.script), group_arguments(spec.native_arguments)
     _check_own_options(spec, directives, native)

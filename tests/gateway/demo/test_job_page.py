@@ -36,3 +36,10 @@ def test_a_missing_output_folder_is_named(demo):
     query = f'{{ job(id: "{job_id}") {{ failure }} }}'
     failure = wait_for(lambda: demo.ask(query)["job"]["failure"])
     assert failure.endswith("Its output folder /nonexistent does not exist.")
+
+
+def test_grid_engine_refuses_a_signal_and_says_what_to_do_instead(demo):
+    query = 'mutation { signalJobs(ids: ["gridengine:1"], signal: "USR1") { results { problem { code message } } } }'
+    (result,) = demo.ask(query)["signalJobs"]["results"]
+    assert result["problem"]["code"] == "UNSUPPORTED"
+    assert "-notify" in result["problem"]["message"]
