@@ -1,1 +1,1 @@
-"""One running cluster: its snapshot, look-ups, submissions, watchers and stored state."""
+"""The cluster layer: all that is done once for every scheduler. `fleet.py` is the way in."""

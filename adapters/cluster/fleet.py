@@ -62,7 +62,7 @@ from adapters.cluster.store.webhooks import Delivery, StoredWebhook, Webhook
 from adapters.cluster.subscriptions.events import Events
 from adapters.cluster.subscriptions.job_events import Batch, Check, EventKind
 from adapters.cluster.subscriptions.job_output import follow_output
-from adapters.cluster.subscriptions.sweeps import Request
+from adapters.cluster.subscriptions.sweeps import EventsRequest
 from adapters.cluster.upkeep import keep_up
 from adapters.cluster.webhooks.settings import WebhookSettings
 from adapters.cluster.webhooks.webhooks import WebhookRequest, Webhooks
@@ -342,7 +342,7 @@ class Fleet(FileMethods, WebhookMethods):
         for cluster, native_id in (seen.split(job_id, "ids") for job_id in ids or ()):
             if cluster in clusters:
                 followed.setdefault(cluster, []).append(native_id)
-        request = Request(viewer, wanted, mode, check, self._questions, longest_seconds)
+        request = EventsRequest(viewer, wanted, mode, check, self._questions, longest_seconds)
         targets = dict.fromkeys(clusters) if ids is None else followed
         return self._events.subscribe(
             request, targets, after, current=current, resumable=resumable, takes_all=takes_all

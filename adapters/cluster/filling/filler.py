@@ -58,9 +58,9 @@ class Question:
     request_id: str
     asked: float
     generation: int
-    """The cache's when it was asked. A read that began before a mutation does not answer a question after it."""
+    """`JobCache.generation` when it was asked. A read from before a mutation answers no question after it."""
     reads: list[Read] = field(default_factory=list)
-    """Those that answer it, beside the sealed time."""
+    """The reads that answer for the time which is not sealed."""
     has_begun: bool = False
 
 

@@ -17,7 +17,7 @@ class HistoryFollower:
         self._fetcher = fetcher
         self._filler = filler
         self._since: float | None = None
-        """Where the time that it has followed without a break ends."""
+        """Where the next look begins. All the time before it has been followed without a break."""
         self._last_look = -math.inf
 
     async def look(self) -> float:

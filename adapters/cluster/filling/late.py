@@ -24,7 +24,7 @@ class LateEnd(NamedTuple):
 
 
 def late_end(rows: Sequence[Job], open_at: float, learned_at: float) -> list[LateEnd]:
-    """One for a job that has these finished rows, if it ended well before a time when it may have seemed unfinished."""
+    """The job's late end, if it has one: its rows ended well before `open_at`, when it may have seemed unfinished."""
     ends = [ended_at(row) for row in rows]
     return [LateEnd(learned_at, rows[0].number, min(ends))] if ends and max(ends) < open_at - DISORDER_SECONDS else []
 

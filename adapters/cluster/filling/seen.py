@@ -27,8 +27,10 @@ NUMBERS_A_WRITE = 20_000
 
 @dataclass(frozen=True, slots=True)
 class _Round:
+    """One pass that writes what has changed."""
+
     listing: int
-    """The count of listings when it began."""
+    """The number, from `Seen.note`, of the latest listing when it began."""
     problem: Problem | None
 
 
@@ -44,9 +46,10 @@ class Seen:
         self._listings = 0
         self._rounds = SingleFlight.of(self._round, fetcher.tasks, fetcher.retry_seconds, fetcher.clock)
         self._written: dict[str, tuple[bool, int]] = {}
-        """A fingerprint of each job that the gateway knows, as it was when the archive last took it in."""
+        """The `_fingerprint` of each job that the gateway knows, as it was when the archive last took it in."""
         self._written_at = -math.inf
         self._stored_written: dict[str, float] = {}
+        """The same for the store's finished jobs, whose `observed_at` serves as a fingerprint."""
         self._stored_since = 0.0
 
     def note(self, live: Mapping[str, JobRows] | None) -> int:
@@ -65,14 +68,14 @@ class Seen:
     async def _round(self) -> _Round:
         fetcher, listing, live = self._fetcher, self._listings, self._writer.live
         known, began = {**fetcher.cache.recent(), **(live or {})}, fetcher.cluster_clock.now()
-        prints = await maybe_in_thread(
+        fingerprints = await maybe_in_thread(
             sum(len(job.leaves) for job in known.values()), lambda: {n: _fingerprint(job) for n, job in known.items()}
         )
         # Some jobs, such as one cancelled while it waited, may be known only to the store.
         ended = await fetcher.load(fetcher.store.finished_jobs(fetcher.cluster, self._stored_since, math.inf))
         stored = {n: job for n, job in ended.jobs.items() if self._stored_written.get(n) != job.observed_at}
         looked_up, problem = await self._settle(known) if live is not None else ({}, None)
-        changed = {number for number, _ in prints.items() - self._written.items()}
+        changed = {number for number, _ in fingerprints.items() - self._written.items()}
         numbers, now = sorted({*changed, *stored, *looked_up}, key=int), fetcher.clock.monotonic()
         nothing = GroupedRows({}, Counter(), ReadTime(now, now, fetcher.clock.wall()), {})
         for at in range(0, len(numbers), NUMBERS_A_WRITE):
@@ -80,10 +83,10 @@ class Seen:
             await self._writer.write(
                 some, nothing, stored, looked_up={n: looked_up[n] for n in looked_up.keys() & some}
             )
-        ended_now = [known[number] for number in changed if prints[number][0]]
+        ended_now = [known[number] for number in changed if fingerprints[number][0]]
         cost = sum(len(job.leaves) for job in ended_now) + sum(len(job.rows) for job in stored.values())
         self.late.add(await maybe_in_thread(cost, lambda: self._late_ends(ended_now, stored.values(), began)))
-        self._written, self._written_at = prints, began
+        self._written, self._written_at = fingerprints, began
         if ended.problem is None:
             self._stored_written = {number: job.observed_at for number, job in ended.jobs.items()}
             self._stored_since = began - STORE_MARGIN_SECONDS - fetcher.settings.submit_grace_seconds

@@ -38,11 +38,11 @@ class Read:
     owners: set[str] | None
     """More may be added until `read_at` is set."""
     is_edge: bool
-    """It only carries on from where the sealed time ends."""
+    """It reads the recent edge: only the time after the last sealed stretch."""
     earlier: "Sequence[Read]"
     """The reads of the question that asked for it."""
     generation: int = 0
-    """The cache's, when accounting was asked."""
+    """`JobCache.generation` when accounting was asked."""
     time: ReadTime | None = None
     """Set once accounting has answered."""
     read_at: float = 0
@@ -51,7 +51,7 @@ class Read:
     problem: Problem | None = None
     """Why some of its jobs may be missing."""
     is_sealed: bool = False
-    """All of it is."""
+    """Its whole span is sealed, and not only the older part."""
     whole_arrays: dict[str, float] = field(default_factory=dict)
     """The arrays that it looked up and found long finished, with when they were submitted."""
     writing: asyncio.Task[None] | None = None

@@ -57,7 +57,7 @@ class Writer:
         self.live: Mapping[str, JobRows] | None = None
         """The queue, as it was when the last question was asked. None if it could not be listed."""
         self.moves = shared.archive.moves
-        """The archive's, when this writer was made. It can write nothing after a later one."""
+        """`Archive.moves` when this writer was made. Once the archive moves again, this writer can write nothing."""
         self._fetcher = fetcher
         self._shared = shared
         self._coverage = SingleFlight.of(

@@ -31,7 +31,7 @@ class Selection:
     misplaced: Sequence[Job] = ()
     """Its rows that are sorted as if they had no value, for the same reason."""
     serial: int = field(default_factory=count().__next__)
-    """Names it in a cache that must not keep it in memory."""
+    """A number that stands for it in the keys of caches, so that they do not keep its rows in memory."""
 
     @property
     def row_count(self) -> int:

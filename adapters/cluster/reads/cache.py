@@ -53,7 +53,7 @@ class JobCache:
         self.listing: Timed[Snapshot] | None = None
         """The listing that began last, even if it has been invalidated."""
         self.listed: Mapping[str, JobRows] = {}
-        """Its jobs."""
+        """That listing's jobs."""
         self.served: Snapshot | None = None
         """What `snapshot` last gave, until the listing or the overlay changes."""
         self.generation = 0

@@ -28,7 +28,7 @@ from adapters.cluster.subscriptions.job_events import (
 )
 from adapters.cluster.subscriptions.live import live_events
 from adapters.cluster.subscriptions.resuming import with_sweeps
-from adapters.cluster.subscriptions.sweeps import Request
+from adapters.cluster.subscriptions.sweeps import EventsRequest
 from adapters.model.job import Job, JobState
 from adapters.model.problem import Problem, ProblemError
 from adapters.model.viewer import Viewer
@@ -49,7 +49,14 @@ class Events:
         return EventCursor(int(self._clock.wall()), marks).encode()
 
     def subscribe(
-        self, request: Request, targets: Targets, after: str | None, *, current: bool, resumable: bool, takes_all: bool
+        self,
+        request: EventsRequest,
+        targets: Targets,
+        after: str | None,
+        *,
+        current: bool,
+        resumable: bool,
+        takes_all: bool,
     ) -> AsyncGenerator[Batch, None]:
         """With `takes_all`, it also follows the clusters that its viewer gains later."""
         cursor, resumable = None if after is None else EventCursor.decode(after), resumable or after is not None
@@ -62,7 +69,7 @@ class Events:
         return following.over(batches)
 
     async def _by_id(
-        self, live: AsyncGenerator[Batch, None], request: Request, after: str | None, current: bool
+        self, live: AsyncGenerator[Batch, None], request: EventsRequest, after: str | None, current: bool
     ) -> AsyncGenerator[Batch, None]:
         """Named jobs are looked up however long ago they ended, so they need no sweep, and the cursor stands still."""
         cursor, is_synced = after or self.cursor_now(request.viewer), False
@@ -96,7 +103,7 @@ class Events:
             raise ProblemError(problem.on(cluster.id))
         return {job_id: job for job_id, job in zip(ids, found, strict=True) if isinstance(job, Job)}
 
-    async def _ends_of(self, job: Job, request: Request) -> AsyncGenerator[list[Job], None]:
+    async def _ends_of(self, job: Job, request: EventsRequest) -> AsyncGenerator[list[Job], None]:
         """A job from the archive if it matches, or else with EXPANDED its tasks that do."""
         cluster = self._clusters[job.cluster]
         visibility = cluster.access.visibility(request.viewer)

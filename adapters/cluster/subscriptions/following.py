@@ -21,7 +21,7 @@ class Following:
         self.takes_all = takes_all
         self.clusters = {each.id: each for each in first}
         self.changes = Changes()
-        """Of `clusters`."""
+        """Announces each change of `clusters`."""
         self._all, self._viewer, self._named = all_clusters, viewer, set(self.clusters)
         self._restricted: dict[str, Admission] = {}
         """Those that the subscription asks for, whether or not the viewer sees them."""

@@ -9,7 +9,7 @@ from adapters.cluster.lists.paging import Source
 from adapters.cluster.reads.poller import Inbox, Round
 from adapters.cluster.subscriptions.following import Following
 from adapters.cluster.subscriptions.job_events import Batch, ClusterFeed, Event, EventKind, Targets
-from adapters.cluster.subscriptions.sweeps import Request
+from adapters.cluster.subscriptions.sweeps import EventsRequest
 from adapters.model.problem import ProblemError
 
 _NO_CLUSTER = ""
@@ -17,7 +17,7 @@ _NO_CLUSTER = ""
 
 
 class _Feeds(dict[str, ClusterFeed]):
-    def __init__(self, request: Request, following: Following, current: bool) -> None:
+    def __init__(self, request: EventsRequest, following: Following, current: bool) -> None:
         self.inbox = Inbox()
         self._request, self._following, self._current = request, following, current
         self._changes_seen = 0
@@ -56,7 +56,7 @@ class _Feeds(dict[str, ClusterFeed]):
 
 
 async def live_events(
-    request: Request, targets: Targets, following: Following, *, current: bool
+    request: EventsRequest, targets: Targets, following: Following, *, current: bool
 ) -> AsyncGenerator[Batch, None]:
     """Ids that are followed get their CURRENT events even without `current`, since those tell of their ends."""
     feeds, is_synced = _Feeds(request, following, current), False

@@ -17,7 +17,7 @@ from adapters.cluster.lists.paging import Source
 from adapters.cluster.subscriptions.event_cursor import EventCursor, Mark
 from adapters.cluster.subscriptions.following import Following
 from adapters.cluster.subscriptions.job_events import Batch, Event, EventKind
-from adapters.cluster.subscriptions.sweeps import Done, Loss, News, Request, Sweeper, Swept
+from adapters.cluster.subscriptions.sweeps import Done, EventsRequest, Loss, News, Sweeper, Swept
 from adapters.model.job import Job, JobState
 from adapters.model.problem import Problem, ProblemCode
 
@@ -145,7 +145,7 @@ class _Teller:
 async def with_sweeps(
     live: Callable[[], AsyncGenerator[Batch, None]],
     following: Following,
-    request: Request,
+    request: EventsRequest,
     after: EventCursor | None,
     clock: Clock,
 ) -> AsyncGenerator[Batch, None]:

@@ -45,7 +45,7 @@ _NO_HISTORY = Problem(
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class EventsRequest:
     """What one subscription asks for."""
 
     viewer: Viewer
@@ -83,7 +83,7 @@ News = Swept | Loss | Done
 
 
 class Sweeper:
-    def __init__(self, cluster: Cluster, request: Request, mark: Mark, *, is_new: bool) -> None:
+    def __init__(self, cluster: Cluster, request: EventsRequest, mark: Mark, *, is_new: bool) -> None:
         """`is_new` is for a subscription with no cursor, which is told of nothing that ended before it began."""
         self.next_cluster = cluster
         """The one for the next sweep. It differs from the last sweep's once a reload has replaced that."""

@@ -43,10 +43,10 @@ _NO_ROWS = Cut([], False, False)
 @dataclass(frozen=True, slots=True)
 class Asker:
     name: str
-    """Under which the viewer waits for a turn."""
+    """The name under which the viewer waits for a turn."""
     request_id: str | None
     deadline_seconds: float
-    """For each read of the archive."""
+    """The deadline of each read of the archive."""
     moves: int | None = None
     """The archive's `moves` before the window was filled. The archive that it has moved to may lack the window."""
 
