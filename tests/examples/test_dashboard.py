@@ -21,7 +21,7 @@ from tests.controller import closed_port
 from tests.examples.conftest import DASHBOARD, started
 from tests.gateway.hosting import portal
 from tests.servers import reserved_port
-from tests.serving import BROWSER_PATIENCE_MS, LOGIN, ROOT, Client, serving, wait_for
+from tests.serving import BROWSER_PATIENCE_MS, LOGIN, PATIENCE_SECONDS, ROOT, Client, serving, wait_for
 
 # Two processes would install and build in the one folder at once.
 pytestmark = pytest.mark.xdist_group("dashboard")
@@ -147,13 +147,16 @@ async def test_the_gateway_filters_sorts_and_pages_and_changes_arrive_live(launc
     await expect(page.get_by_role("columnheader", name="Name").first).to_have_attribute("aria-sort", "descending")
 
     # With every query left unanswered, only the subscription can bring the change.
-    changed = asyncio.Event()
+    list_waits, changed = asyncio.Event(), asyncio.Event()
 
     async def stall(route):
+        if route.request.post_data_json["operationName"] == "Jobs":
+            list_waits.set()
         await changed.wait()
         await route.fallback()
 
     await page.route("**/graphql", stall)
+    await asyncio.wait_for(list_waits.wait(), PATIENCE_SECONDS)
     api.ask(f'mutation {{ holdJobs(ids: ["{ids[-1]}"]) {{ results {{ ok }} }} }}')
     await expect(row(page, ids[-1]).locator(".state")).to_have_text("Held")
     followed = [frame["payload"]["variables"]["ids"] for frame in sent if frame["type"] == "subscribe"]

@@ -1,10 +1,16 @@
-import { useSubscription } from "@apollo/client/react";
+import { useFragment, useSubscription } from "@apollo/client/react";
 import type { ReactNode } from "react";
 import { Actions } from "./Actions";
 import { JobLink, show } from "./address";
 import { refreshLists } from "./client";
 import { count, duration, known, moment, words } from "./format";
-import { JobEventsDocument, type JobOrder, type JobOrderField, type JobRowFragment } from "./generated/operations";
+import {
+  JobEventsDocument,
+  type JobOrder,
+  type JobOrderField,
+  type JobRowFragment,
+  JobRowFragmentDoc,
+} from "./generated/operations";
 
 type Column = { title: string; sort?: JobOrderField; className?: string; cell: (job: JobRowFragment) => ReactNode };
 
@@ -93,16 +99,25 @@ export function JobTable({ label, jobs, hasEnded, order }: Props) {
       </thead>
       <tbody>
         {jobs.map((job) => (
-          <tr key={job.id} data-job={job.id} tabIndex={-1}>
-            {columns.map(({ title, className, cell }) => (
-              <td key={title} className={className}>
-                {cell(job)}
-              </td>
-            ))}
-          </tr>
+          <Row key={job.id} listed={job} columns={columns} />
         ))}
       </tbody>
     </table>
+  );
+}
+
+/** Reads the cache itself, because Apollo keeps a change from a query for as long as that waits for its next answer. */
+function Row({ listed, columns }: { listed: JobRowFragment; columns: Column[] }) {
+  const cached = useFragment({ fragment: JobRowFragmentDoc, from: { __typename: "Job", id: listed.id } });
+  const job = cached.complete ? cached.data : listed;
+  return (
+    <tr data-job={job.id} tabIndex={-1}>
+      {columns.map(({ title, className, cell }) => (
+        <td key={title} className={className}>
+          {cell(job)}
+        </td>
+      ))}
+    </tr>
   );
 }
 
