@@ -72,7 +72,7 @@ async def test_an_admin_is_not_led_to_a_file_that_the_jobs_owner_does_not_own(st
     assert await refusal(stage, ADMIN) == "FORBIDDEN"
 
 
-async def test_a_lists_files_are_read_in_one_command(stage):
+async def test_a_lists_files_are_read_in_one_command(stage, no_pauses):
     commands = []
     stage.fleet.clusters["a"].runners.observer = lambda cluster, name, result, seconds: commands.append(name)
     stage.scene.queue = [job(number, "RUNNING", stdout_pattern=f"{stage.home}/%j") for number in range(1, 31)]

@@ -50,10 +50,7 @@ async def test_the_last_tasks_in_the_queue_do_not_decide_the_outcome(stage):
     assert await stage.job(7) == {"state": "FINISHED", "outcome": "FAILED"}
 
 
-async def test_finished_tasks_come_from_accounting_in_one_read_for_the_whole_list(stage, monkeypatch):
-    # Otherwise a garbage collection can use up the request's step, and the pause then splits the read.
-    for name in ("STEP_SECONDS", "START_SECONDS"):
-        monkeypatch.setattr(f"schema.execution.pace.{name}", 3600)
+async def test_finished_tasks_come_from_accounting_in_one_read_for_the_whole_list(stage, no_pauses):
     stage.scene.queue = [job(f"{number}_2", "RUNNING") for number in range(1, 41)]
     stage.scene.accounting = [job(f"{number}_1", "SUCCEEDED") for number in range(1, 41)]
     page = await stage.ask(f"{{ jobs {{ nodes {{ {ARRAY} }} }} }}")

@@ -144,7 +144,7 @@ async def test_a_large_max_age_gets_the_last_good_answer(stage):
     assert await stage.listed("maxAgeSeconds: 3600") == {"1": "QUEUED"}
 
 
-async def test_many_clients_cost_the_scheduler_what_one_does(tmp_path):
+async def test_many_clients_cost_the_scheduler_what_one_does(tmp_path, no_pauses):
     async with staged(tmp_path, cache_seconds=60, min_refresh_seconds=60) as stage:
         stage.scene.queue = [job(number) for number in range(200)]
         stage.scene.accounting = [job(500, "FAILED")]
