@@ -32,7 +32,7 @@ from adapters.model.job import (
 )
 from adapters.model.labels import duration_labels, plain_labels, size_labels, time_labels
 from adapters.model.limits import JobRequest, Limits, SubmitTarget
-from adapters.model.native import NativeField, NativeSpec, Record, ValueType
+from adapters.model.native import SEPARATOR, NativeField, NativeSpec, Record, ValueType
 from adapters.model.problem import Problem, ProblemCode, ProblemError, bad_input, unreadable, unsupported
 from adapters.model.settings import Table
 from adapters.model.spec import Action, DependencyCondition, JobAction, JobSpec, Target
@@ -46,7 +46,7 @@ from adapters.schedulers.protocol import Capability, Run, Scheduler, Site, Submi
 __all__ = [  # noqa: RUF022
     "Scheduler", "Table", "Site", "Capability", "Quirks", "Run", "Reply", "batches",
     "Job", "JobRef", "JobRun", "JobState", "JobOutcome", "Listing", "OutputStream", "Reason", "ReasonCode", "reason",
-    "Indices", "INDEX_SLOT",
+    "Indices", "INDEX_SLOT", "SEPARATOR",
     "NativeSpec", "NativeField", "ValueType", "Record", "plain_labels", "time_labels", "size_labels", "duration_labels",
     "JobSpec", "DependencyCondition", "SubmitPlan", "SubmitReply", "Verdict", "wrap", "rejected", "unexplained",
     "Priority", "PriorityFactor", "ReachedLimit", "Step", "Consumption", "FailureClues", "unwrap",

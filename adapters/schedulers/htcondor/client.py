@@ -2,35 +2,52 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import errors
-from adapters.schedulers.htcondor.parse_ads import Ads, read_ads
+from adapters.schedulers.htcondor.parse_ads import Ads, AdStream, read_ads
+from adapters.schedulers.htcondor.values import Ad
 
 _PLAIN_NAME = re.compile(r"[\w.@+-]+", re.ASCII)
 _MOST_OWNERS = 500
 
 
 async def ask(run: api.Run, command: str, attributes: Sequence[str], *selection: str) -> Ads:
-    # HTCondor ignores the case of names, so of two spellings only the first is asked for.
-    names: dict[str, str] = {}
-    for name in attributes:
-        names.setdefault(name.lower(), name)
+    names = _names(attributes)
     reply = await run(command, "-json", "-attributes", ",".join(names.values()), *selection)
     if reply.exit_code:
         raise errors.failure(command, reply)
-    return await asyncio.to_thread(lambda: _spelt_as_asked(read_ads(command, reply.stdout), names))
+    found = await asyncio.to_thread(read_ads, command, reply.stdout)
+    return Ads(await asyncio.to_thread(_spelt_as_asked, found.ads, names), found.unreadable)
 
 
-def _spelt_as_asked(found: Ads, names: Mapping[str, str]) -> Ads:
+async def stream_queue(
+    run: api.Run, take: Callable[[list[Ad]], None], attributes: Sequence[str], *selection: str
+) -> list[str | None]:
+    """Asks condor_q, and gives `take` the ads as they arrive, off the event loop. Returns what could not be read."""
+    names = _names(attributes)
+    stream = AdStream("condor_q", lambda ads: take(_spelt_as_asked(ads, names)))
+    reply = await run("condor_q", "-json", "-attributes", ",".join(names.values()), *selection, stream=stream.feed)
+    if reply.exit_code:
+        raise errors.failure("condor_q", reply)
+    return await asyncio.to_thread(stream.finish)
+
+
+def _names(attributes: Sequence[str]) -> dict[str, str]:
+    """HTCondor ignores the case of names, so of two spellings only the first is asked for."""
+    names: dict[str, str] = {}
+    for name in attributes:
+        names.setdefault(name.lower(), name)
+    return names
+
+
+def _spelt_as_asked(ads: list[Ad], names: Mapping[str, str]) -> list[Ad]:
     """condor_q spells a name as it was asked for, but condor_history as the job's owner did (23.9)."""
     asked = set(names.values())
-    found.ads = [
-        ad if ad.keys() <= asked else {names.get(key.lower(), key): value for key, value in ad.items()}
-        for ad in found.ads
+    return [
+        ad if asked.issuperset(ad) else {names.get(key.lower(), key): value for key, value in ad.items()} for ad in ads
     ]
-    return found
 
 
 def owned_by(owners: Sequence[str] | None) -> str:

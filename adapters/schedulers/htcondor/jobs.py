@@ -1,6 +1,5 @@
 """Turns ads into jobs. A cluster of several jobs is an array, and a cluster of one is a plain job."""
 
-import posixpath
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -8,10 +7,9 @@ from functools import lru_cache
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import attributes, runs, states, values
 from adapters.schedulers.htcondor.parse_ads import Ads
+from adapters.schedulers.htcondor.submitted import Alike
 from adapters.schedulers.htcondor.values import KIB, Ad, count, moment, text
 
-_NOT_IN_RECORD = frozenset((attributes.MARKER, attributes.INDICES, "ServerTime"))
-_TIME_LIMITS = (attributes.TIME_LIMIT, "AllowedExecuteDuration", "AllowedJobDuration")
 _SPAN = re.compile(r"(\d{1,10})-(\d{1,10}):([1-9]\d{0,9})", re.ASCII)
 _WITH_SLOT = (states.RUNNING, states.TRANSFERRING_OUTPUT, states.SUSPENDED)
 # The values of `JobMaterializePaused`.
@@ -20,26 +18,56 @@ MOST_FUTURE_TASKS = 4_000_000
 """Anyone can submit a factory of two billion jobs, and two of those would overflow the count of everyone's tasks."""
 
 
+class JobReader:
+    """`take` a reply's ads, in any number of parts, and then ask for the `listing`. No ad is kept."""
+
+    def __init__(self, now: float, *, has_left_queue: bool = False) -> None:
+        self._now, self._has_left_queue = now, has_left_queue
+        self._alike = lru_cache(maxsize=256)(Alike)
+        self._jobs: list[api.Job] = []
+        self._unreadable: list[str | None] = []
+        self._indices: list[int] = []
+        """The index that each job has, should it turn out to be in an array."""
+        self._arrays: set[str] = set()
+        self._made: dict[int | None, int] = {}
+        """How many jobs each factory has made."""
+
+    def take(self, ads: Iterable[Ad]) -> None:
+        for ad in ads:
+            cluster, proc = count(ad, "ClusterId"), count(ad, "ProcId")
+            number, index = f"{cluster}", count(ad, attributes.INDEX) if attributes.INDEX in ad else None
+            is_task = proc or index is not None or (count(ad, "TotalSubmitProcs") or 0) > 1
+            # The procs of a parallel job are its parts, which start and end together.
+            if is_task and ad.get("JobUniverse") != runs.PARALLEL_UNIVERSE:
+                self._arrays.add(number)
+            if "JobMaterializeNextProcId" in ad:
+                self._made[cluster] = count(ad, "JobMaterializeNextProcId") or 0
+            if cluster and proc is not None:
+                job = self._alike(*ad).read(ad, number, f"{number}.{proc}")
+                _note_status(job, ad, self._now, self._has_left_queue)
+                self._jobs.append(job)
+                self._indices.append(proc if index is None else index)
+            else:
+                self._unreadable.append(number if cluster else None)
+
+    def listing(self, unreadable: list[str | None], factories: Iterable[Ad] = ()) -> api.Listing:
+        """Has a range for the tasks that each factory has yet to make. The jobs' ads, read later, may tell of more."""
+        # An owner can edit one task to look like a plain job, which the list of its array would then leave out.
+        for job, index in zip(self._jobs, self._indices, strict=True):
+            if job.number in self._arrays:
+                job.array_id, job.array_index = job.number, index
+        ranges = (_future_tasks(self._alike(*ad), ad, self._made.get(count(ad, "ClusterId"), 0)) for ad in factories)
+        return api.Listing([*self._jobs, *filter(None, ranges)], unreadable + self._unreadable)
+
+
 def listing_of(found: Ads, now: float, *, has_left_queue: bool = False) -> api.Listing:
-    listing = api.Listing(unreadable=list(found.unreadable))
-    # An owner can edit one task to look like a plain job, which the list of its array would then leave out.
-    arrays = {count(ad, "ClusterId") for ad in found.ads if _is_task(ad)}
-    for ad in found.ads:
-        cluster, proc = count(ad, "ClusterId"), count(ad, "ProcId")
-        if cluster and proc is not None:
-            listing.jobs.append(_job(ad, cluster, proc, now, is_task=cluster in arrays, has_left_queue=has_left_queue))
-        else:
-            listing.unreadable.append(str(cluster) if cluster else None)
-    return listing
+    reader = JobReader(now, has_left_queue=has_left_queue)
+    reader.take(found.ads)
+    return reader.listing(found.unreadable)
 
 
-def _job(ad: Ad, cluster: int, proc: int, now: float, *, is_task: bool, has_left_queue: bool) -> api.Job:
-    job, status, now = _requested(ad, f"{cluster}.{proc}"), count(ad, "JobStatus"), moment(ad, "ServerTime") or now
-    if is_task:
-        index = count(ad, attributes.INDEX)
-        job.array_id, job.array_index = job.number, proc if index is None else index
-    job.stdout_pattern = _output_path(job.work_dir, text(ad, "Out"))
-    job.stderr_pattern = _output_path(job.work_dir, text(ad, "Err"))
+def _note_status(job: api.Job, ad: Ad, now: float, has_left_queue: bool) -> None:
+    status = count(ad, "JobStatus")
     job.native_state = states.NAMES.get(status or 0)
     job.state = states.STATES.get(job.native_state or "") or api.JobState.UNKNOWN
     if status == states.IDLE:
@@ -49,65 +77,9 @@ def _job(ad: Ad, cluster: int, proc: int, now: float, *, is_task: bool, has_left
         job.state, job.reason = states.held(ad)
         _note_wait(job, ad)
     elif status in _WITH_SLOT:
-        _note_run(job, ad, now)
+        _note_run(job, ad, moment(ad, "ServerTime") or now)
     elif status in (states.COMPLETED, states.REMOVED):
         _note_end(job, ad, is_final=has_left_queue or status == states.COMPLETED)
-    return job
-
-
-def _requested(ad: Ad, native_id: str) -> api.Job:
-    """What is known of a job from its submission."""
-    keys, limit_keys = _keys(tuple(ad))
-    schedd = (text(ad, "GlobalJobId") or "").partition("#")[0]
-    return api.Job(
-        number=native_id.partition(".")[0],
-        native_id=native_id,
-        state=api.JobState.QUEUED,
-        marker=text(ad, attributes.MARKER) or "",
-        name=text(ad, "JobBatchName"),
-        owner=text(ad, "Owner"),
-        account=text(ad, "AcctGroup"),
-        submitted_at=moment(ad, "QDate"),
-        time_limit_seconds=_time_limit(ad, limit_keys) if limit_keys else None,
-        cpus=runs.cpus(ad, has_slot=False),
-        gpus=runs.gpus(ad, has_slot=False),
-        node_count=runs.node_count(ad),
-        memory_bytes=runs.memory_bytes(ad, "RequestMemory"),
-        node_names=(),
-        submit_host=schedd.rpartition("@")[2] or None,
-        work_dir=text(ad, "Iwd"),
-        depends_on=(),
-        array_max_running=_max_running(ad),
-        record=api.Record.from_values("htcondor", keys, values.all_written(map(ad.__getitem__, keys))),
-    )
-
-
-@lru_cache(maxsize=1024)
-def _keys(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Of an ad's attributes, those that its record has, in order; and those that limit its time."""
-    return tuple(sorted(set(names) - _NOT_IN_RECORD)), tuple(name for name in names if name in _TIME_LIMITS)
-
-
-def _time_limit(ad: Ad, keys: Iterable[str]) -> int | None:
-    return min(filter(None, [count(ad, key) for key in keys]), default=None)
-
-
-def _is_task(ad: Ad) -> bool:
-    # The procs of a parallel job are its parts, which start and end together.
-    if ad.get("JobUniverse") == runs.PARALLEL_UNIVERSE:
-        return False
-    has_siblings = bool(count(ad, "ProcId")) or (count(ad, "TotalSubmitProcs") or 0) > 1
-    return has_siblings or count(ad, attributes.INDEX) is not None
-
-
-def _max_running(ad: Ad) -> int | None:
-    """A factory with only `max_idle` has the largest integer here."""
-    limit = count(ad, "JobMaterializeLimit")
-    return limit if limit and limit < 2**31 - 1 else None
-
-
-def _output_path(folder: str | None, path: str | None) -> str | None:
-    return posixpath.join(folder, path) if folder and path and path[0] != "/" else path
 
 
 def _note_wait(job: api.Job, ad: Ad) -> None:
@@ -157,17 +129,7 @@ def _note_end(job: api.Job, ad: Ad, *, is_final: bool) -> None:
         job.state, job.outcome, job.finished_at = api.JobState.FINISHED, outcome, ended_at
 
 
-def future_tasks(factories: Iterable[Ad], procs: Iterable[Ad]) -> list[api.Job]:
-    """A range for the tasks that each factory has yet to make. `procs` were read later, and may tell of more made."""
-    made: dict[int | None, int] = {}
-    for ad in procs:
-        if "JobMaterializeNextProcId" in ad:
-            made[count(ad, "ClusterId")] = count(ad, "JobMaterializeNextProcId") or 0
-    rows = (_future_tasks(ad, made.get(count(ad, "ClusterId"), 0)) for ad in factories)
-    return [row for row in rows if row]
-
-
-def _future_tasks(ad: Ad, made: int) -> api.Job | None:
+def _future_tasks(alike: Alike, ad: Ad, made: int) -> api.Job | None:
     # A factory has no `TotalSubmitProcs` until it has made a job (23.9).
     numbering = _numbering(ad, count(ad, "TotalSubmitProcs"))
     planned = (count(ad, "JobFactoryStepSize") or 0) * (count(ad, "JobFactoryItemCount") or 1)
@@ -175,7 +137,7 @@ def _future_tasks(ad: Ad, made: int) -> api.Job | None:
     made, pause = max(made, count(ad, "JobMaterializeNextProcId") or 0), ad.get("JobMaterializePaused")
     if not cluster or made >= total or pause in (_FACTORY_DONE, _FACTORY_REMOVED):
         return None
-    row = _requested(ad, f"{cluster}.{api.INDEX_SLOT}")
+    row = alike.read(ad, f"{cluster}", f"{cluster}.{api.INDEX_SLOT}")
     row.array_id, row.array_numbering, row.restart_count = row.number, numbering, 0
     row.array_indices = _next_of(numbering or api.Indices.from_ranges([range(min(total, 2**31))]), made)
     words = text(ad, "JobMaterializePauseReason")

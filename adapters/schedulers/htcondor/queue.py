@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import attributes, jobs
-from adapters.schedulers.htcondor.client import ask
+from adapters.schedulers.htcondor.client import ask, stream_queue
 
 _MOST_NAMED = 200
 FACTORY_KEYS = (
@@ -24,12 +24,6 @@ def selection_of(numbers: Sequence[str]) -> Sequence[str]:
 async def read_queue(run: api.Run, keys: Sequence[str], now: float, *selection: str) -> api.Listing:
     # In this order, a job that a factory makes between the two reads is in the second, and not lost to both.
     factories = await ask(run, "condor_q", (*keys, *FACTORY_KEYS), "-allusers", "-factory", *selection)
-    procs = await ask(run, "condor_q", keys, "-allusers", *selection)
-
-    def listing() -> api.Listing:
-        found = jobs.listing_of(procs, now)
-        found.jobs += jobs.future_tasks(factories.ads, procs.ads)
-        found.unreadable += factories.unreadable
-        return found
-
-    return await asyncio.to_thread(listing)
+    reader = jobs.JobReader(now)
+    unreadable = await stream_queue(run, reader.take, keys, "-allusers", *selection)
+    return await asyncio.to_thread(reader.listing, unreadable + factories.unreadable, factories.ads)

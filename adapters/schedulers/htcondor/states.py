@@ -1,6 +1,7 @@
 """What a job's status, its hold code and the reasons in its ad mean."""
 
 import re
+from functools import lru_cache
 
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import attributes
@@ -81,12 +82,17 @@ def held(ad: Ad) -> tuple[api.JobState, api.Reason]:
 
 
 def why_idle(ad: Ad, now: float) -> api.Reason | None:
-    if (amount(ad, "DeferralTime") or 0) > now:
+    if "DeferralTime" in ad and (amount(ad, "DeferralTime") or 0) > (moment(ad, "ServerTime") or now):
         return api.reason(_Code.START_TIME)
     words = (text(ad, "LastRejMatchReason") or "").strip()
     # The attribute stays in the ad through a run or a hold.
     if not words or (moment(ad, "LastRejMatchTime") or 0) < (moment(ad, "EnteredCurrentStatus") or 0):
         return None
+    return _rejection(words)
+
+
+@lru_cache(maxsize=1024)
+def _rejection(words: str) -> api.Reason:
     if _CONCURRENCY_LIMIT.fullmatch(words):
         return api.reason(_Code.LIMIT, words, "A concurrency limit that it names has been reached.")
     code, sentence = _REJECTIONS.get(words, (_Code.OTHER, None))

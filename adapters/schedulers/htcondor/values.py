@@ -63,9 +63,9 @@ def cpu_seconds(ad: Ad, prefix: str = "") -> int | None:
 
 
 def written(value: object) -> str:
-    """The value as a record keeps it. An expression is its own text, and `undefined` is empty."""
+    """The value as a record keeps it, with no NUL. An expression is its own text, and `undefined` is empty."""
     if type(value) is str:
-        return _expression(value) if value[:1] == EXPRESSION else value
+        return _expression(value) if value[:1] == EXPRESSION else value.replace(EXPRESSION, "\ufffd")
     if type(value) is float or type(value) is bool:
         return orjson.dumps(value).decode()
     try:
@@ -90,4 +90,4 @@ def all_written(values: Iterable[object]) -> list[str]:
 @lru_cache(maxsize=1024)
 def _expression(value: str) -> str:
     printed = value[1:].removesuffix(")/")
-    return text_in(printed) or printed
+    return (text_in(printed) or printed).replace(EXPRESSION, "\ufffd")

@@ -6,6 +6,7 @@ import subprocess
 import time
 
 from adapters.schedulers import api
+from tests.adapters.schedulers.htcondor.replay import delivered
 
 SLEEP = "executable = /bin/sleep\narguments = 300\n"
 NEVER_MATCHES = "requirements = Cpus > 1000\n"
@@ -40,4 +41,4 @@ def runner(pool, user="alice", **variables):
         done = subprocess.run(["runuser", "-u", user, "--", *argv], env=env, cwd="/", capture_output=True, timeout=120)
         return api.Reply(done.returncode, done.stdout, done.stderr)
 
-    return lambda *argv: asyncio.to_thread(run, argv)
+    return lambda *argv, stream=None: asyncio.to_thread(lambda: delivered(run(argv), stream))

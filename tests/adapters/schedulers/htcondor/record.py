@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import Htcondor
 from tests.adapters.schedulers.htcondor.by_hand import NEVER_MATCHES, SLEEP, busy, runner, shell, submit, wait_for
-from tests.adapters.schedulers.htcondor.replay import RECORDED, look_up, shortened
+from tests.adapters.schedulers.htcondor.replay import RECORDED, delivered, look_up, shortened
 from tests.testbed import Testbed
 
 POOL = Testbed("pool")
@@ -26,11 +26,11 @@ INDEXED = 'index = 1 + 2 * $(ProcId)\nMY.HpcqlIndex = $INT(index)\nMY.HpcqlIndic
 async def save(name, read, run=None, **facts):
     run, exchanges = run or runner(POOL), []
 
-    async def noting(*argv):
+    async def noting(*argv, stream=None):
         reply = await run(*argv)
         texts = {key: getattr(reply, key).decode(errors="surrogateescape") for key in ("stdout", "stderr")}
         exchanges.append({"argv": shortened(argv), "exit_code": reply.exit_code, **texts})
-        return reply
+        return delivered(reply, stream)
 
     with suppress(api.ProblemError):
         await read(noting)

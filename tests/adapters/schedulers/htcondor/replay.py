@@ -24,6 +24,15 @@ def reply_of(exchange):
     )
 
 
+def delivered(reply, stream):
+    """As a transport does it: a Stream gets stdout in pieces, and the reply then has none."""
+    if stream is None:
+        return reply
+    for at in range(0, len(reply.stdout), 997):
+        stream(reply.stdout[at : at + 997])
+    return api.Reply(reply.exit_code, b"", reply.stderr)
+
+
 class Replay:
     """A `Run` that answers only the command lines of these recordings. `edit` may change each stdout."""
 
@@ -32,9 +41,9 @@ class Replay:
         self.replies = {tuple(each["argv"]): reply_of({**each, "stdout": edit(each["stdout"])}) for each in exchanges}
         self.calls = []
 
-    async def __call__(self, *argv):
+    async def __call__(self, *argv, stream=None):
         self.calls.append(argv)
-        return self.replies[shortened(argv)]
+        return delivered(self.replies[shortened(argv)], stream)
 
 
 async def probed(probe="probe", **options):

@@ -17,7 +17,7 @@ from adapters.schedulers.htcondor.values import text
 from adapters.testing import broken_meanings
 from tests.adapters.schedulers.htcondor import by_hand
 from tests.adapters.schedulers.htcondor.alice import ALICE, alice_on, in_states, until, waiting_at
-from tests.adapters.schedulers.htcondor.replay import look_up
+from tests.adapters.schedulers.htcondor.replay import delivered, look_up
 from tests.serving import wait_for
 from tests.stage import ADMIN
 
@@ -148,11 +148,11 @@ async def test_real_jobs_keep_the_common_meanings(alice):
             assert await alice.act("cancel", job) == ["ok"]
         await asyncio.to_thread(by_hand.wait_for, alice.pool, job, condition, command)
 
-        async def once(*argv):
+        async def once(*argv, stream=None):
             """The suite reads each scene twice, and compares the two."""
             if argv not in replies:
                 replies[argv] = await live(*argv)
-            return replies[argv]
+            return delivered(replies[argv], stream)
 
         await look_up(adapter, once, job)
         return lambda: look_up(adapter, once, job)

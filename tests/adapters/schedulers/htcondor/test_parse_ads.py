@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from adapters.model import usage
 from adapters.schedulers.api import ProblemCode, ProblemError
-from adapters.schedulers.htcondor import inventory
+from adapters.schedulers.htcondor import inventory, jobs, runs
+from adapters.schedulers.htcondor import values as ad_values
 from adapters.schedulers.htcondor.native import KEYS
-from adapters.schedulers.htcondor.parse_ads import read_ads
+from adapters.schedulers.htcondor.parse_ads import Ads, AdStream, read_ads
 from gateway.check.recorder import mask_for
 from tests.adapters.schedulers.htcondor.replay import RECORDED, Replay, probed, read, recording
 from tests.adapters.schedulers.htcondor.test_reading import setting, typed
@@ -58,6 +59,31 @@ def test_damage_in_one_place_costs_at_most_the_ads_beside_it_and_is_never_silent
         found = read_ads("condor_history", TASKS[:at].encode() + junk + TASKS[at + length :].encode())
         assert found.ads
         assert len(found.ads) >= 3 or found.unreadable
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+@pytest.mark.parametrize("text", [TASKS, TASKS.replace('"ExitCode": 1', '"ExitCode": ?'), "\n[\n]\n", " \n"])
+def test_a_reply_reads_the_same_in_pieces_of_any_size(text, size):
+    ads, data = [], text.encode()
+    stream = AdStream("condor_q", ads.extend)
+    for at in range(0, len(data), size):
+        stream.feed(data[at : at + size])
+    assert Ads(ads, stream.finish()) == read_ads("condor_q", data)
+
+
+# Python takes the first three for one key, and each of the last four could upset a record's form.
+LOOK_ALIKES = st.sampled_from([1, 1.0, True, "1", "", None, [1], "%s", "100%", "\0Cpus + 1)/", "a\0b"])
+
+
+@SEEDED
+@given(st.lists(st.dictionaries(st.sampled_from(["Owner", "Out", "QDate", "RequestCpus", "Cmd"]), LOOK_ALIKES)))
+def test_a_job_gets_nothing_from_the_jobs_that_are_like_it(changes):
+    first = read_ads("condor_history", TASKS.encode()).ads[0]
+    ads = [first | each for each in [{}, *changes]]
+    for ad, job in zip(ads, jobs.listing_of(Ads(ads), 0).jobs, strict=True):
+        assert [job] == jobs.listing_of(Ads([ad]), 0).jobs
+        assert (job.owner, job.cpus) == (ad_values.text(ad, "Owner"), runs.cpus(ad, has_slot=True))
+        assert job.record.packed_values.split("\0") == [ad_values.written(ad[key]) for key in job.record.keys]
 
 
 def test_a_damaged_ad_is_reported_under_its_number():
