@@ -3,6 +3,9 @@
 A record's layout is its text less its values. A long queue has few layouts, and one regular expression takes all of a
 record's values several times faster than a parser does. The parser still decides what the text means: a layout is
 learnt by having it read a record whose values are numbered, and it reads each record that fits no layout.
+
+The expression skips the text between values by its length, since `re` compares text a character at a time. The values
+are then put back into the layout, and the result must be the record.
 """
 
 import re
@@ -22,7 +25,7 @@ Flat = tuple[Keys, Sequence[str]]
 # Learning a layout costs about as much as parsing so many records, so a rare one is not worth it.
 MISSES_BEFORE_LEARNING = 32
 _LONGEST_LEARNT = 1 << 15
-# A pattern takes about ten bytes for each of its record's.
+# A layout takes about ten bytes for each of its record's.
 _MOST_BYTES_LEARNT = 1 << 21
 _MOST_TRIED = 16
 _MOST_COUNTED = 8192
@@ -31,6 +34,8 @@ _NUMBERED = "\ue000"
 
 class _Layout(Struct, frozen=True):
     pattern: re.Pattern[str]
+    parts: list[str]
+    """The text before, between and after the values, with a place for each value."""
     keys: Keys
     in_order: Callable[[Sequence[str]], Sequence[str]] | None
     """Puts the groups in the order of the keys, where that differs."""
@@ -57,10 +62,13 @@ class Layouts:
     def match(self, data: bytes) -> Flat | None:
         """None unless the record has a known layout."""
         if layouts := self._known.get(data.translate(None, self._ordinary)):
-            text = data.decode(errors="replace")
+            text = data.decode("utf-8", "replace")
             for layout in layouts:
                 if found := layout.pattern.fullmatch(text):
-                    return layout.keys, layout.in_order(found.groups()) if layout.in_order else found.groups()
+                    parts = layout.parts.copy()
+                    parts[1::2] = values = found.groups()
+                    if "".join(parts) == text:
+                        return layout.keys, layout.in_order((*values, "")) if layout.in_order else values
         return None
 
     def parse(self, data: bytes) -> Flat | None:
@@ -85,27 +93,23 @@ class Layouts:
         if marks.strip(self._mark):
             return
         text, at = data.decode(errors="replace"), 0
-        pattern, numbered, places = "", "", {}
+        pattern, numbered, places = "", list[str](), {}
         for place, found in enumerate(each for each in self._value.finditer(text) if each.lastindex):
             group = found.lastindex or 0
             before, at, number = text[at : found.start(group)], found.end(group), f"{_NUMBERED}{place}"
-            pattern += f"{re.escape(before)}([^{re.escape(self._ends[group - 1])}]*+)"
-            numbered += before + number
+            pattern += f".{{{len(before)}}}+([^{re.escape(self._ends[group - 1])}]*+)"
+            numbered += before, number
             places[number] = place
-        entries = self._parse((numbered + text[at:]).encode()) or []
+        numbered.append(text[at:])
+        entries = self._parse("".join(numbered).encode()) or []
         if len(places) < 2 or sorted(value for _, value in entries if value) != sorted(places):
             return
-        pattern += re.escape(text[at:])
         keys, order = tuple(key for key, _ in entries), [places.get(value, -1) for _, value in entries]
-        if order == list(places.values()):
-            layout = _Layout(re.compile(pattern), keys, None)
-        else:
-            # The last group is for entries that have no place for a value, such as `<a/>`.
-            layout = _Layout(re.compile(pattern + "()"), keys, itemgetter(*order))
+        # The place -1 is for entries that have none for a value, such as `<a/>`.
+        in_order = None if order == list(places.values()) else itemgetter(*order)
+        layout = _Layout(re.compile(f"{pattern}.{{{len(text) - at}}}+", re.DOTALL), numbered, keys, in_order)
         if self._bytes_learnt > _MOST_BYTES_LEARNT:
             self._known, self._bytes_learnt = {}, 0
-            # `re` keeps the latest patterns too.
-            re.purge()
         self._known[marks] = (layout, *self._known.get(marks, ()))[:_MOST_TRIED]
         self._bytes_learnt += len(data)
 

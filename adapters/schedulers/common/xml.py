@@ -19,11 +19,12 @@ _BYTES_AT_ONCE = 1 << 16
 _OUTSIDE_BYTES_KEPT = 1 << 16
 _DECLARATION_OR_NAMELESS_TAG = re.compile(r"<\?xml[^<>]*>|</?>")
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(?:#([0-9]{1,7});|#x([0-9A-Fa-f]{1,6});)?")
+_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(?:#0*([0-9]{1,7});|#x0*([0-9A-Fa-f]{1,6});)?")
 _AMPERSAND_BYTE = ord("&")
 _ENTITIES = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
-_ESCAPE = re.compile(rf"&(?:#([0-9]{{1,7}})|#x([0-9A-Fa-f]{{1,6}})|({'|'.join(_ENTITIES)}));")
-_ATTRIBUTE_OR_LEAF = r'</[^<>]*+>|/>|="([^"<]*+)"|>([^<]*+)(?=</)'
+_ESCAPE = re.compile(rf"&(?:#0*([0-9]{{1,7}})|#x0*([0-9A-Fa-f]{{1,6}})|({'|'.join(_ENTITIES)}));")
+# The last choice passes over other text, which would be searched again from each `>` in it.
+_ATTRIBUTE_OR_LEAF = r'</[^<>]*+>|/>|="([^"<]*+)"|>([^<]*+)(?=</)|>[^<]*+'
 # XML reads a carriage return as a newline. U+FFFE and U+FFFF, which it forbids, begin with the last of these.
 _CHANGED_BYTES = bytes(set(range(32)).difference(b"\t\n")) + b"\xef"
 

@@ -81,6 +81,21 @@ def test_a_record_whose_values_cannot_all_be_told_from_its_layout_is_left_to_the
     assert entries(known.parse(record))[:2] == [("a", "1"), ("b", "2")]
 
 
+@pytest.mark.parametrize("reference", [b"&#00000000065;", b"&#x000000041;"])
+def test_a_reference_with_many_zeros_is_one_character_to_a_layout_as_to_the_parser(reference):
+    known, record = having_seen(b"<Job><a>1</a><b>2</b></Job>"), b"<Job><a>%b</a><b>2</b></Job>" % reference
+    assert entries(known.match(record)) == entries(known.parse(record)) == [("a", "A"), ("b", "2")]
+
+
+def test_a_record_that_differs_from_a_layout_only_in_its_names_does_not_fit_it():
+    assert having_seen(b"<Job><a>1</a><b>2</b></Job>").match(b"<Job><b>1</b><a>2</a></Job>") is None
+
+
+def test_text_that_is_no_value_is_searched_only_once():
+    text = "<c>" + ">" * 100 + "<d/>"
+    assert [each.span() for each in re.finditer(xml._ATTRIBUTE_OR_LEAF, text)] == [(2, 103), (105, 107)]
+
+
 def test_ever_new_layouts_do_not_fill_the_memory(monkeypatch):
     monkeypatch.setattr(layouts, "MISSES_BEFORE_LEARNING", 1)
     monkeypatch.setattr(layouts, "_MOST_BYTES_LEARNT", 1000)
