@@ -18,7 +18,8 @@ ARGUMENT_BYTES = 96 * KIB
 
 _SIZE = re.compile(r"(\d{1,24}(?:\.\d{0,24})?)\s*(?:([kmgtpe])i?)?(b|bytes?|w)?", re.IGNORECASE | re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,9})[-:](?=\d+:\d+:))?(?:(?:(\d{1,12}):)?(\d{1,12}):)?(\d{1,18})(?:\.\d*)?", re.ASCII)
-_CTIME = re.compile(r"\w{3} (\w{3} +\d\d? \d\d):([0-5]\d):([0-5]\d) (\d{4})", re.ASCII)
+_CTIME_HOUR = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d) (\d{4})", re.ASCII)
+_PAST_THE_HOUR = {f":{seconds // 60:02}:{seconds % 60:02}": seconds for seconds in range(3600)}
 _RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.ASCII)
 _BYTES_A_WORD = 8
 
@@ -46,20 +47,18 @@ def parse_duration(text: str) -> int | None:
 
 def parse_ctime(text: str) -> float | None:
     """Seconds since the epoch in `Wed Jan  2 03:04:05 2030`, from a command that ran in UTC."""
-    match = _CTIME.fullmatch(text)
-    if match is None:
-        return None
-    hour, minutes, seconds, year = match.groups()
-    start = _start_of(hour, year)
-    return None if start is None else start + int(minutes) * 60 + int(seconds)
+    start, seconds = _start_of(text[:-11], text[-5:]), _PAST_THE_HOUR.get(text[-11:-5])
+    return None if start is None or seconds is None else start + seconds
 
 
 @lru_cache(maxsize=4096)
 def _start_of(hour: str, year: str) -> float | None:
-    """`hour` is as in `Jan  2 03`."""
-    month, day, hours = hour.split()
+    """From `Wed Jan  2 03` and ` 2030`. Many jobs have the same."""
+    match = _CTIME_HOUR.fullmatch(hour + year)
+    if match is None:
+        return None
     try:
-        return datetime(int(year), MONTHS.index(month) + 1, int(day), int(hours), tzinfo=UTC).timestamp()
+        return datetime(int(match[4]), MONTHS.index(match[1]) + 1, int(match[2]), int(match[3]), tzinfo=UTC).timestamp()
     except ValueError:
         return None
 

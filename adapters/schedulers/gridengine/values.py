@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 
 from adapters.schedulers.common.units import GIB, parse_ctime
@@ -14,6 +14,7 @@ _SPAN = re.compile(r"(\d{1,10}(?:\.\d*)?)s?|(\d{0,9}):(\d{0,9}):(\d{0,9})", re.A
 # As seconds this is the year 5138; as milliseconds, 1973.
 _LARGEST_EPOCH_SECONDS = 10**11
 _LARGEST_INT = 2**31 - 1
+_EPOCH = datetime.fromisoformat("1970-01-01")
 
 # sge_types(5): a pattern, or an expression of patterns.
 _WILDCARD = re.compile(r"[*?\[|&!(]")
@@ -39,10 +40,9 @@ def parse_amount(text: str | None) -> float | None:
     return parse_float(text and text.partition("(")[0])
 
 
-@lru_cache(maxsize=4096)
 def parse_time(text: str | None) -> float | None:
     """Dates carry no zone, so every command runs with TZ set to UTC. An epoch may be in milli- or microseconds."""
-    if not text:
+    if not text or text == "0":
         return None
     try:
         seconds = _epoch(text)
@@ -64,7 +64,7 @@ def _epoch(text: str) -> float:
     if "/" in text and (match := _US_DATE.fullmatch(text)):
         text = f"{match[3]}-{match[1]}-{match[2]} {match[4]}"
     moment = datetime.fromisoformat(text)
-    return datetime.combine(moment, moment.time(), UTC).timestamp()
+    return ((moment.replace(tzinfo=None) if moment.tzinfo else moment) - _EPOCH).total_seconds()
 
 
 @lru_cache(maxsize=1024)

@@ -16,14 +16,15 @@ _MINUTES = re.compile(r"(\d{1,9}(?:\.\d{1,6})?)(?:/\S+| ?min.*)?", re.ASCII)
 
 DAY = 86400
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?"
+_HOUR = r"(?P<hour>\d\d?):"
+_MINUTES_AND_SECONDS = re.compile(r"([0-5]\d)(?::([0-5]\d))?", re.ASCII)
 # The letter at the end says how a projection was made, and stays after the job has ended (LSF 10.1).
 _IN_WORDS = re.compile(
-    rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)}) ?)?(?P<month>{'|'.join(MONTHS)}) *(?P<day>\d\d?) ?{_CLOCK}"
+    rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)}) ?)?(?P<month>{'|'.join(MONTHS)}) *(?P<day>\d\d?) ?{_HOUR}"
     r"(?: (?P<year>\d{4}))?(?: [A-Z])?",
     re.ASCII,
 )
-_IN_DIGITS = re.compile(rf"(?:(?P<year>\d{{4}})/)?(?P<month>\d\d)/(?P<day>\d\d)-{_CLOCK}", re.ASCII)
+_IN_DIGITS = re.compile(rf"(?:(?P<year>\d{{4}})/)?(?P<month>\d\d)/(?P<day>\d\d)-{_HOUR}", re.ASCII)
 # 29 February is at most eight years away.
 _YEARS_SEARCHED = 9
 
@@ -91,23 +92,30 @@ def _day(now: float | None) -> int:
     return int(time.time() if now is None else now) // DAY
 
 
-@lru_cache(maxsize=4096)
 def _moment(text: str, today: int, *, coming: bool) -> float | None:
-    weekday = None
-    if match := _IN_WORDS.fullmatch(text.strip()):
-        weekday, month, day, hour, minute, second, year = match.groups()
-    elif match := _IN_DIGITS.fullmatch(text.strip()):
-        year, month, day, hour, minute, second = match.groups()
+    """A queue has too many times to keep each, but few hours, and an hour has few seconds."""
+    until_hour, _, rest = text.partition(":")
+    past_the_hour, after = _past_the_hour(rest)
+    start = _start_of_hour(until_hour, after, today, coming)
+    return None if start is None or past_the_hour is None else start + past_the_hour
+
+
+@lru_cache(maxsize=8192)
+def _past_the_hour(text: str) -> tuple[int | None, str]:
+    """The seconds that `26:40 2026` begins with, and what follows them."""
+    match = _MINUTES_AND_SECONDS.match(text)
+    return (int(match[1]) * 60 + int(match[2] or 0), text[match.end() :]) if match else (None, "")
+
+
+@lru_cache(maxsize=4096)
+def _start_of_hour(until_hour: str, after: str, today: int, coming: bool) -> float | None:
+    text, weekday = f"{until_hour}:{after}".strip(), None
+    if match := _IN_WORDS.fullmatch(text):
+        weekday, month, day, hour, year = match.groups()
+    elif match := _IN_DIGITS.fullmatch(text):
+        year, month, day, hour = match.groups()
     else:
         return None
-    start = _start_of_hour(year, month, day, weekday, hour, today, coming)
-    return None if start is None else start + int(minute) * 60 + int(second or 0)
-
-
-@lru_cache(maxsize=4096)
-def _start_of_hour(
-    year: str | None, month: str, day: str, weekday: str | None, hour: str, today: int, coming: bool
-) -> float | None:
     rest = (int(month) if month.isdigit() else MONTHS.index(month) + 1, int(day), int(hour))
     if year:
         stated = _date(int(year), rest)

@@ -102,12 +102,15 @@ class JobReader:
         _, heading, first = (b"\n" + first).partition(b"\n" + HEADING)
         for block in [first, *blocks] if heading else blocks:
             flat = _LAYOUTS.match(block) or _LAYOUTS.parse(block)
-            if job := flat and read_job(flat):
-                self._take(job)
-            else:
+            job = read_job(flat) if flat else None
+            if job is None:
                 self._reject(block.partition(b"\n")[0].decode(errors="replace"))
+            elif job.array_id is None:
+                self._jobs[job.native_id] = job
+            else:
+                self._take_from_array(job)
 
-    def _take(self, job: Job) -> None:
+    def _take_from_array(self, job: Job) -> None:
         if job.is_parent and job.record is not None:
             waiting = values.indices(job.record.get("array_indices_remaining"))
             self._arrays[job.native_id] = (job, waiting if waiting and job.outcome is None else Indices())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from sys import intern
 
 from msgspec.structs import replace
 
@@ -22,7 +23,8 @@ _NOT_SHARED = frozenset(_OWN) | {
     *("Submit_arguments", "submit_args", "array_index", "job_array_id"),
 }
 _SIGNAL_OFFSET = 256
-_MARKER = re.compile(r"PBS_O_MAIL=/dev/null/hpcql-([0-9a-f]{32})")
+_MARKER_START = "PBS_O_MAIL=/dev/null/hpcql-"
+_MARKER = re.compile(_MARKER_START + "([0-9a-f]{32})")
 # In Torque, `12[][3]` is any three elements of the array.
 _COUNT = re.compile(r"\[\]\[\d+\]")
 
@@ -76,22 +78,25 @@ class RowReader:
             return None
         array_id = shared(job_id.array_id) if job_id.in_array else None
         if letter in self._waiting_letters and array_id != native_id:
-            job = replace(self._waiting(places, *places.shared(texts)))
+            job = replace(self._waiting(places, SEPARATOR.join(places.shared(texts))))
             job.native_id, job.array_id, job.array_index = native_id, array_id, job_id.task
         else:
             job = self._job(keys, texts, native_id, array_id, job_id.task)
-        job.number, job.name, job.marker = job_id.number, name or None, _marker(variables)
-        # A user's name may have an @ of its own.
-        job.owner = shared(owner and owner.rsplit("@", 1)[0])
+        job.number, job.name = job_id.number, name or None
+        # Only a job's owner and the managers are shown its variables.
+        if variables is not None:
+            marker = _MARKER.search(variables) if _MARKER_START in variables else None
+            job.marker, folder = marker[1] if marker else "", folder or values.submit_folder(variables)
+        job.owner = _user(owner)
         job.submitted_at = values.moment(created)
-        job.work_dir = shared(folder or values.submit_folder(variables))
+        job.work_dir = intern(folder) if folder else None
         job.stdout_pattern = values.path(stderr if joined == "eo" else stdout)
         job.stderr_pattern = values.path(stdout if joined == "oe" else stderr)
         job.record = Record(self._kind, places.keys, SEPARATOR.join(texts))
         return job
 
-    def _waiting_job(self, places: _Places, *texts: str) -> Job:
-        return self._job(places.shared_keys, texts, "", None, None)
+    def _waiting_job(self, places: _Places, packed: str) -> Job:
+        return self._job(places.shared_keys, packed.split(SEPARATOR), "", None, None)
 
     def _job(
         self, keys: Sequence[str], texts: Sequence[str], native_id: str, array_id: str | None, index: int | None
@@ -119,9 +124,10 @@ class RowReader:
         return job
 
 
-def _marker(variables: str | None) -> str | None:
-    """Only a job's owner and the managers are shown its variables."""
-    return None if variables is None else match[1] if (match := _MARKER.search(variables)) else ""
+@lru_cache(maxsize=4096)
+def _user(owner: str | None) -> str | None:
+    """From `user@host`. A user's name may have an @ of its own."""
+    return shared(owner and owner.rsplit("@", 1)[0])
 
 
 def add_usage(job: Job, attributes: Attributes) -> None:

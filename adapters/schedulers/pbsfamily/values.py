@@ -41,7 +41,6 @@ def flag(text: str | None) -> bool | None:
     return {"true": True, "false": False}.get(text.lower()) if text else None
 
 
-@lru_cache(maxsize=4096)
 def moment(text: str | None) -> float | None:
     """Seconds since the epoch, or `Wed Jan  2 03:04:05 2030` from a qstat that ran with TZ=UTC."""
     if not text:
@@ -67,7 +66,7 @@ def path(text: str | None) -> str | None:
 
 def submit_folder(variable_list: str | None) -> str | None:
     """PBS_O_WORKDIR in `Variable_List`, where a backslash escapes the next character."""
-    _, _, rest = f",{variable_list or ''}".partition(",PBS_O_WORKDIR=")
+    rest = f",{variable_list}".partition(",PBS_O_WORKDIR=")[2]
     folder = rest.partition(",")[0]
     if "\\" in folder and (match := _ESCAPED_VALUE.match(rest)):
         return re.sub(r"\\(.)", r"\1", match[0], flags=re.DOTALL) or None
