@@ -13,6 +13,8 @@ from adapters.model.indices import Indices
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
+EARLIEST_DATE = 86400
+"""The earliest time to give a command: a day after the epoch, since sacct takes the epoch itself for no time at all."""
 # Linux takes 128 KiB in one argument, and macOS 256 KiB in all of them with the environment.
 ARGUMENT_BYTES = 96 * KIB
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from adapters.model.job import Job, JobState, Listing
-from adapters.schedulers.common.units import date_argument
+from adapters.schedulers.common.units import EARLIEST_DATE, date_argument
 from adapters.schedulers.gridengine.cache import RECENT_SECONDS
 from adapters.schedulers.gridengine.parallel import ParallelReader
 from adapters.schedulers.gridengine.parse_history import NO_FILE, AccountingReader, RecordReader
@@ -55,7 +55,7 @@ class History:
             return Listing()
         by_end = ("-E",) if "[-E]" in self.help_text else ()
         earliest = since if by_end else since - self.resources.options.longest_job_days * 86400
-        argv = [*self._master_only, *by_end, "-b", date_argument(min(max(earliest, 86400), self.queue.now()))]
+        argv = [*self._master_only, *by_end, "-b", date_argument(min(max(earliest, EARLIEST_DATE), self.queue.now()))]
         if owners and len(owners) == 1 and owners[0] and not owners[0].startswith("-") and "\0" not in owners[0]:
             argv += ["-o", owners[0]]
         reader = AccountingReader(self.resources, window=(since, until), seen=self.queue.seen)
@@ -95,7 +95,7 @@ class History:
         if not numbers:
             return set()
         reader = AccountingReader(self.resources, wanted=numbers)
-        await _read_in_one_pass(run, reader, numbers, (*self._master_only, "-e", date_argument(86400)))
+        await _read_in_one_pass(run, reader, numbers, (*self._master_only, "-e", date_argument(EARLIEST_DATE)))
         return reader.numbers
 
     async def _finished(self, run: Run, reader: AccountingReader) -> Listing:

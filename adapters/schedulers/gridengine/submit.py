@@ -11,7 +11,7 @@ from adapters.model.problem import ProblemCode, bad_input, unsupported
 from adapters.model.spec import DependencyCondition, JobSpec
 from adapters.schedulers.common import refusals
 from adapters.schedulers.common.submit import BASIC_OPTIONS, stripped_lines
-from adapters.schedulers.common.units import clock, date_argument
+from adapters.schedulers.common.units import EARLIEST_DATE, clock, date_argument
 from adapters.schedulers.gridengine import job_script
 from adapters.schedulers.gridengine.directives import Directives
 from adapters.schedulers.gridengine.errors import is_unavailable, never_reached_qmaster
@@ -156,7 +156,7 @@ def _timing(spec: JobSpec) -> Iterator[str]:
     if spec.start_after is not None:
         if spec.start_after > _LAST_START_TIME:
             raise bad_input("input.startAfter", "Grid Engine keeps times only until January 2038. Use hold instead.")
-        yield from ("-a", date_argument(math.ceil(max(spec.start_after, 86400))))
+        yield from ("-a", date_argument(math.ceil(max(spec.start_after, EARLIEST_DATE))))
     if spec.array is not None:
         if spec.array.start < 1:
             raise bad_input("input.array.start", "Grid Engine numbers tasks from 1. Start at 1 or more.")

@@ -50,6 +50,17 @@ def _spelt_as_asked(ads: list[Ad], names: Mapping[str, str]) -> list[Ad]:
     ]
 
 
+async def of_factories_and_jobs(run: api.Run, *options: str) -> str:
+    """What condor_q prints with these options, for every user's factories and then for their jobs."""
+    printed = []
+    for kind in (("-factory",), ()):
+        reply = await run("condor_q", "-allusers", *kind, *options)
+        if reply.exit_code:
+            raise errors.failure("condor_q", reply)
+        printed.append(reply.text)
+    return "\n".join(printed)
+
+
 def owned_by(owners: Sequence[str] | None) -> str:
     """A constraint that at least these owners' jobs meet. A name that would need escapes is never put into one."""
     if not owners or len(owners) > _MOST_OWNERS or not all(map(_PLAIN_NAME.fullmatch, owners)):

@@ -12,7 +12,7 @@ from adapters.model.problem import Problem, ProblemCode, unsupported
 from adapters.model.settings import Table
 from adapters.model.spec import Action, JobAction, JobSpec, Target
 from adapters.schedulers.common.submit import CLOCK_SKEW_SECONDS
-from adapters.schedulers.common.units import batches, date_argument
+from adapters.schedulers.common.units import EARLIEST_DATE, batches, date_argument
 from adapters.schedulers.pbs import failures, submit
 from adapters.schedulers.pbs.inventory import read_nodes
 from adapters.schedulers.pbs.native import NATIVE
@@ -32,7 +32,6 @@ _INDEX_PLACEHOLDER = "^array_index^"
 _HISTORY_IS_OFF = re.compile("not configured to maintain job history")
 _IN_HISTORY = re.compile("Job has finished")
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.$-]*")
-_DAY_SECONDS = 86_400
 
 
 class Pbs(PbsFamily):
@@ -155,7 +154,7 @@ class Pbs(PbsFamily):
 
 
 def _after(attribute: str, since: float) -> str:
-    return f"-t{attribute}.ge.{date_argument(max(since, _DAY_SECONDS))}"
+    return f"-t{attribute}.ge.{date_argument(max(since, EARLIEST_DATE))}"
 
 
 def _selected(text: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from adapters.model.job import Job, JobOutcome, Listing
 from adapters.model.problem import ProblemError, over_limit
-from adapters.schedulers.common.units import batches
+from adapters.schedulers.common.units import EARLIEST_DATE, batches
 from adapters.schedulers.slurm import ids, queue, runs, values
 from adapters.schedulers.slurm.client import USER_NAME, Client
 from adapters.schedulers.slurm.errors import check
@@ -176,8 +176,7 @@ def _stamp(moment: int) -> str:
 
 
 def _in_range(moment: float) -> int:
-    """sacct takes a start at the epoch for none at all."""
-    return int(min(max(moment, 86400), 2**32))
+    return int(min(max(moment, EARLIEST_DATE), 2**32))
 
 
 def _earlier_jobs(jobs: list[Job]) -> list[Job]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from adapters.schedulers import api
 from adapters.schedulers.htcondor import attributes, errors, ids, quoting
+from adapters.schedulers.htcondor.client import of_factories_and_jobs
 from adapters.schedulers.htcondor.writing import submit
 
 _COMMANDS = {
@@ -136,12 +137,7 @@ def _edits(action: api.Action) -> list[str]:
 
 async def _with_own_policy(run: api.Run, native_ids: Sequence[str]) -> dict[str, api.Problem]:
     """Refusals for the jobs whose own `periodic_remove` a time limit would replace."""
-    clusters: set[str] = set()
-    for kind in (("-factory",), ()):
-        reply = await run("condor_q", "-allusers", *kind, "-constraint", _HAS_OWN_POLICY, "-af", "ClusterId")
-        if reply.exit_code:
-            raise errors.failure("condor_q", reply)
-        clusters.update(reply.text.split())
+    clusters = set((await of_factories_and_jobs(run, "-constraint", _HAS_OWN_POLICY, "-af", "ClusterId")).split())
     message = "The job has a `periodic_remove` of its own, which a time limit would replace. Edit it with condor_qedit."
     problem = api.Problem(api.ProblemCode.UNSUPPORTED, message)
     return {each: problem for each in native_ids if each.partition(".")[0] in clusters}

@@ -6,7 +6,8 @@ Each schedd and login host has a folder of its own, since only the queue that a 
 import re
 
 from adapters.schedulers import api
-from adapters.schedulers.htcondor import attributes, errors
+from adapters.schedulers.htcondor import attributes
+from adapters.schedulers.htcondor.client import of_factories_and_jobs
 
 KEPT_DAYS = 8
 """A script is kept this long from its submission, and then for as long as its job is in the queue."""
@@ -54,11 +55,7 @@ async def remove_old(run: api.Run, folder: str) -> None:
         return
     # A factory may have no job in the queue between two of its tasks. A site's transform may drop the marker or wrap
     # the executable, and a job that was submitted by hand may name the file, so either one keeps it.
-    for kind in (("-factory",), ()):
-        reply = await run("condor_q", "-allusers", *kind, "-af", attributes.MARKER, "Cmd")
-        if reply.exit_code:
-            raise errors.failure("condor_q", reply)
-        old -= set(_MARKER.findall(reply.text))
+    old -= set(_MARKER.findall(await of_factories_and_jobs(run, "-af", attributes.MARKER, "Cmd")))
     for batch in api.batches(sorted(old)):
         await run(*_shell(_REMOVE, folder), *batch)
 
