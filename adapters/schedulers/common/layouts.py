@@ -110,6 +110,8 @@ class Layouts:
         layout = _Layout(re.compile(f"{pattern}.{{{len(text) - at}}}+", re.DOTALL), numbered, keys, in_order)
         if self._bytes_learnt > _MOST_BYTES_LEARNT:
             self._known, self._bytes_learnt = {}, 0
+            # `re` keeps the latest patterns too.
+            re.purge()
         self._known[marks] = (layout, *self._known.get(marks, ()))[:_MOST_TRIED]
         self._bytes_learnt += len(data)
 
