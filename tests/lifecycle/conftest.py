@@ -1,4 +1,4 @@
-"""Runs each test of this folder on each cluster. docs/demo.md describes the variables.
+"""Runs each test of this folder on each cluster. docs/diagnosis.md describes the variables.
 
 Jobs spend most of their life waiting, and some schedulers' shortest time limit is a minute. So all the chosen tests
 start together, each in a thread, and pytest then collects their results in turn. They take no fixture but `cluster`.

@@ -15,7 +15,7 @@ from tests.serving import ROOT
 NODE = Path(__file__).parent / "node"
 MANUAL = {
     code.split()[1]: code
-    for code in re.findall(r"^```(?:js|gql)\n(.*?)^```", (ROOT / "docs/federation.md").read_text(), re.S | re.M)
+    for code in re.findall(r"^```(?:js|gql)\n(.*?)^```", (ROOT / "docs/embedding.md").read_text(), re.S | re.M)
 }
 """The files that the manual shows, by name."""
 
