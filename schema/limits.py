@@ -21,21 +21,21 @@ class QueryLimits(Table):
     max_aliases: Count = 500
     """Aliases in a query, counted each time that their fragment is spread."""
     max_tokens: Count = 15_000
-    """Tokens in a document, and fields in a query with its fragments written out."""
+    """The names, values and punctuation marks in a GraphQL document, and its fields with fragments written out."""
     max_values: Count = 15_000_000
-    """The work of one request, in values of its response. What takes longer to work out counts as several."""
+    """The work of one request, counted in values of its response. Slower work counts as several values."""
     max_reply_bytes: Count = 160 << 20
     """The size of one response, before it is compressed."""
     max_rows: Count = 50_000
-    """Jobs, nodes, queues and groups in one response, nested lists too."""
+    """Jobs, nodes, queues, groups and files in one response, in nested lists too."""
     max_commands: Count = 1000
     """Commands that one request causes on clusters. An action is one, and a submission or a cached answer is none."""
     max_history_days: Annotated[float, Field(gt=0)] = 400
-    """The longest window of `jobHistory`."""
+    """The longest window of `jobHistory`, and how far back a subscription can resume."""
     max_script_bytes: Count = 1 << 20
     """The size of one job script."""
     max_output_bytes: Count = 64 << 20
-    """The sum of the `limit` of every `output` in one response."""
+    """The sum of the `limit` of every `output` and `read` in one response."""
 
     @property
     def max_history_seconds(self) -> float:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from adapters.model.viewer import Scope
 from gateway.settings import Settings
 from gateway.settings.outline import Section, sections, table_in
 from gateway.settings.reloading import on_reload
@@ -34,6 +35,8 @@ def kind(annotation: Any) -> str:
         return f"list of {kind(arguments[0])}"
     if origin is dict:
         return f"table of {kind(arguments[1])}"
+    if annotation is Scope:
+        return "[scopes](security.md#scopes)"
     if origin is None and issubclass(annotation, Enum):
         return ", ".join(f"`{each.value}`" for each in annotation)
     return NAMES[origin or annotation]

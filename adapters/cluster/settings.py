@@ -77,9 +77,9 @@ class AccessSettings(Table):
     groups: list[GroupName] | None = None
     """The Unix groups whose members may too, as `id` on the cluster gives them."""
     blocked_users: list[UserName] = []
-    """These users may not, whatever else says."""
+    """The users who may not use the cluster, even if `users` or `groups` has them."""
     blocked_groups: list[GroupName] = []
-    """Nor may the members of these groups."""
+    """The groups whose members may not use it either."""
 
     def admits_by_name(self, user: str | None) -> bool:
         """Whether the user needs none of `groups`."""
@@ -98,13 +98,13 @@ class CommonClusterSettings(Table):
     cache_seconds: Seconds = 5
     """How old an answer may be unless the client says otherwise, and how often subscriptions poll."""
     min_refresh_seconds: Seconds = 1
-    """The least age that a client can ask for."""
+    """The least `maxAgeSeconds` that is obeyed, which keeps clients from asking the scheduler more often."""
     inventory_cache_seconds: Seconds = 30
     """How old queues, nodes, accounts, limits, reservations and licences may be."""
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 30
     """The deadline of each command."""
     submit_grace_seconds: Seconds = 120
-    """How long a job may stay SUBMITTED, or COMPLETING after it left the queue."""
+    """How long a job that neither the queue nor accounting shows stays SUBMITTED or COMPLETING."""
     max_accounting_commands: Annotated[int, Field(ge=1)] = 3
     """How many reads of accounting run at once. History gets all but one of these turns, and at least one."""
     follow_history: bool = False
@@ -120,11 +120,11 @@ class CommonClusterSettings(Table):
     env: dict[VariableName, str] = {}
     """Variables for every command."""
     receipts_dir: str = ".hpcql/receipts"
-    """Where submissions leave their receipts, from each user's home. All login hosts must share it."""
+    """Where each submit command's result is kept, relative to the user's home. All login hosts must share it."""
     keep_submissions: bool = True
     """Keeps each job's script and options, with `environment`, in `receipts_dir` for 30 days, for `resubmitJob`."""
     act_as: Annotated[ActAs, AnyCase] = ActAs.LOGIN
-    """Which Unix user submits, acts and reads output. With `login`, only the login user or ADMIN may."""
+    """Which Unix user submits, acts and reads output. With `login`, only the login user or `admin` may."""
     min_uid: Annotated[int, Field(ge=1)] = 1000
     """Users with a lower uid are system users, which the gateway never acts as."""
     query_as: Annotated[Literal["login", "viewer"], AnyCase] = "login"
@@ -134,7 +134,7 @@ class CommonClusterSettings(Table):
     ssh: Annotated[SshSettings | None, BeforeValidator(_ssh_table)] = None
     """Left out, the commands run on this machine. `ssh = "alice@host"` is short for a table with only `host`."""
     labels: dict[str, str] = {}
-    """`Attribute.label`, by attribute name."""
+    """For each attribute's name, the label that people see in place of hpcql's."""
 
     @model_validator(mode="after")
     def _check_act_as(self) -> Self:
@@ -172,7 +172,7 @@ ClusterSettings: type[CommonClusterSettings] = create_model(
 
 class CustomFieldSettings(Table):
     type: Annotated[CustomType, BeforeValidator(_type_name)] = "String"
-    """Bytes and Seconds are read with their units, and served as BigInt."""
+    """The field's type. Bytes and Seconds are read with their units, and served as BigInt."""
     description: str | None = None
     """Shown in the schema."""
     from_scheduler: dict[Annotated[Kind, SchedulerName], str] = Field({}, alias="from")

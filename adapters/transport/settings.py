@@ -48,9 +48,9 @@ class SshSettings(Table):
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """By default, what `config_file` says, or 22."""
     user: Annotated[str, Field(pattern=r"^[^\s-]\S*$")] | None = None
-    """The login account. By default, what `config_file` says, or the account that runs the gateway."""
+    """The login user. By default, what `config_file` says, or the user who runs the gateway."""
     key_file: SettingsPath | None = None
-    """The login account's private key. By default: the agent, then `config_file`'s keys or `~/.ssh/id_*`."""
+    """The login user's private key. By default: the agent, then `config_file`'s keys or `~/.ssh/id_*`."""
     certificate_file: SettingsPath | None = None
     """A certificate for `key_file`. By default, the key's name with `-cert.pub`, if that exists."""
     known_hosts: SettingsPath | None = None
@@ -68,7 +68,7 @@ class SshSettings(Table):
     certificate_seconds: Annotated[int, Field(ge=10, le=3600)] = 300
     """How long each certificate that the gateway signs is valid."""
     user_key_file: SettingsPath | None = None
-    """For `act_as = "key"`: each account's private key, with `{user}` where the account's name goes."""
+    """For `act_as = "key"`: each user's private key, with `{user}` where the user's name goes."""
     connect_timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
     """How long one host has to answer and accept the login, before the next is tried."""
     stall_seconds: Annotated[float, Field(ge=1, le=3600)] = 6
@@ -76,9 +76,9 @@ class SshSettings(Table):
     max_channels: Annotated[int, Field(ge=1, le=100)] = 5
     """Commands at once on one connection. Keep it under half of sshd's MaxSessions."""
     max_connections_per_account: Annotated[int, Field(ge=1, le=100)] = 2
-    """Connections that one account may hold."""
+    """Connections that one Unix user may hold."""
     max_connections: Annotated[int, Field(ge=1)] = 32
-    """Connections of all accounts together. At the cap, the one idle for longest makes way."""
+    """Connections of all users together. At the limit, the one that has been idle longest is closed."""
     idle_seconds: Annotated[float, Field(gt=0, le=86400)] = 300
     """How long an unused connection is kept."""
 

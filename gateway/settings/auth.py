@@ -24,13 +24,13 @@ class TokenSettings(Table):
     sha256: Annotated[str, AnyCase]
     """The token's SHA-256, in hexadecimal. `hpcql token new` prints a token and its block."""
     user: str | None = None
-    """The token's Unix user. One that only reads others' jobs, or has `admin` or `act_for`, needs none."""
+    """The token's Unix user. A token that only reads others' jobs, or has `admin` or `act_for`, needs none."""
     scopes: Annotated[Scopes, Field(min_length=1)] = [Scope.READ]
     """What the token may do."""
     accounts: list[Text] = []
     """With `read_accounts`, the accounts whose jobs it sees: `ACCOUNT` on every cluster, or `CLUSTER:ACCOUNT`."""
     name: Text | None = None
-    """Makes the token a viewer of its own in logs, limits and idempotency keys. By default it counts as its user."""
+    """Gives the token its own name in logs, and its own limits and idempotency keys. By default it has its user's."""
 
     @field_validator("sha256")
     @classmethod
@@ -71,7 +71,7 @@ class IntrospectionSettings(Table):
     cache_seconds: Annotated[float, Field(ge=0.1, le=3600)] = 60
     """How long an answer is kept, and so how long a revoked token still works."""
     max_bad_tokens_per_second: Annotated[float, Field(ge=1, le=1000)] = 10
-    """How many new tokens that prove bad may be sent to the provider. Five seconds' worth may go at once."""
+    """How many invalid tokens a second the provider may be asked about. Five seconds' worth may go at once."""
 
     @field_validator("url")
     @classmethod
@@ -93,7 +93,7 @@ class OidcSettings(Table):
     audience: Text
     """What a token's `aud` must hold."""
     user_claim: Text = "preferred_username"
-    """The claim that names the Unix user. Choose one that users cannot edit. Dots lead into objects."""
+    """The claim that names the Unix user. Choose one that users cannot edit. A dot names a nested claim."""
     user_pattern: re.Pattern[str] | None = None
     """A regular expression that the whole claim must match. Its first group, if it has one, is the user."""
     user_map: SettingsPath | None = None
@@ -105,13 +105,13 @@ class OidcSettings(Table):
     scopes: Scopes = [Scope.READ, Scope.WRITE]
     """What everyone who signs in may do."""
     token_scopes: Annotated[dict[str, Scopes], Field(min_length=1)] | None = None
-    """By word of a token's `scope` or `scp`, the most that it may do. By default those claims are ignored."""
+    """For each word of a token's `scope` or `scp`, the most that it allows. By default those claims are ignored."""
     groups_claim: Text = "groups"
-    """The claim that lists the groups. Dots lead into objects, as in `realm_access.roles`."""
+    """The claim that lists the groups. A dot names a nested claim, as in `realm_access.roles`."""
     groups: dict[str, Scopes] = {}
-    """More scopes, by group."""
+    """For each group, the further scopes that its members get."""
     accounts: dict[str, Annotated[list[Text], Field(min_length=1)]] = {}
-    """By group, the accounts whose jobs its members see. They get `read_accounts` for these."""
+    """For each group, the accounts whose jobs its members see. They get `read_accounts` for these."""
     algorithms: list[Algorithm] = ["RS256", "PS256", "ES256", "EdDSA"]
     """The signatures that are accepted. With `introspection`, an empty list takes opaque tokens only."""
     keys_refresh_seconds: Annotated[float, Field(gt=0, le=86400)] = 300

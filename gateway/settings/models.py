@@ -48,9 +48,9 @@ class ServerSettings(Table):
     """Where submissions and idempotency keys are kept: `sqlite:///PATH`, or `redis://HOST` to join replicas.
     By default, `hpcql/state.db` in `$XDG_STATE_HOME` or `~/.local/state`."""
     metrics: Annotated[Literal["open", "token", "off"], AnyCase] = "open"
-    """Who may read `/metrics`. `token` asks for one with `read_all`."""
+    """Who may read `/metrics`. `token` asks for a token with `read_all`."""
     compression: Annotated[Literal["remote", "always", "never"], AnyCase] = "remote"
-    """When big replies are gzipped. `remote` spares clients on this machine, for whom it only costs time."""
+    """When to gzip big responses. `remote` leaves out clients on this machine, for whom it only costs time."""
     federation: bool = False
     """Whether the gateway is also a subgraph of Apollo Federation 2, with `_service` and `_entities`."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
@@ -85,7 +85,7 @@ class ServerSettings(Table):
 
 class Limits(QueryLimits):
     max_body_bytes: Annotated[int, Field(ge=1024)] = 8 << 20
-    """The size of a request's body, or of a WebSocket message."""
+    """The size of a request's body, of a GET's parameters, or of a WebSocket message."""
     max_json_depth: Annotated[int, Field(ge=2, le=256)] = 64
     """How deep a request's JSON may nest."""
     max_json_values: Count = 200_000

@@ -24,9 +24,9 @@ class WebhookSettings(Table):
     retry_seconds: Annotated[float, Field(ge=0.01, le=60)] = 2
     """The pause after a delivery's first failed try. It doubles with each further one, up to an hour."""
     max_webhooks: Annotated[int, Field(ge=1)] = 20
-    """Each viewer's webhooks."""
+    """How many webhooks each viewer may have."""
     max_pending: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000
-    """Each webhook's deliveries that wait for its receiver. Later ends wait in the archive."""
+    """How many deliveries of one webhook may wait for its receiver. Later jobs' ends wait in the archive."""
     max_days: Annotated[float, Field(gt=0, le=3660)] = 366
     """How far ahead a webhook's `expiresAt` may be."""
     max_unchecked_days: Annotated[float, Field(ge=0, le=3660)] = 30
