@@ -108,7 +108,8 @@ class Admission:
 
     async def require(self, viewer: Viewer) -> None:
         """Raises unless the viewer may use the cluster now. Every read and action on it passes here."""
-        if self._by_name(viewer) is None and not self._users.is_trusted(known := self._refreshed(viewer)):
+        # A loop, since a reload during the wait may name other groups, of which this answer says nothing.
+        while self._by_name(viewer) is None and not self._users.is_trusted(known := self._refreshed(viewer)):
             await self._wait(known)
             if not self._users.is_trusted(known):
                 raise ProblemError(known.problem or _NO_ANSWER)

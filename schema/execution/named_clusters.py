@@ -7,6 +7,9 @@ from graphql import GraphQLError
 
 from schema.execution.selections import Selections
 
+MAX_VALUES = 200_000
+"""Of all arguments together. No budget counts this work, and each of many aliases can be given one huge variable."""
+
 # `submission` finds its cluster in the key's record, and waits for it then.
 _NEED_NONE = frozenset(
     {"viewer", "submission", "webhooks", "deleteWebhook", "_service", "__typename", "__schema", "__type"}
@@ -14,13 +17,15 @@ _NEED_NONE = frozenset(
 
 
 def named_clusters(selections: Selections) -> set[str] | None:
-    """The ids as they were given, or None if the operation may be about every cluster."""
+    """The ids as they were given, or None if the operation may be about every cluster or is too big to tell."""
     names: set[str] = set()
+    values = 0
     try:
         for root in selections.roots():
             if root.nodes[0].name.value not in _NEED_NONE:
-                arguments, _ = selections.arguments(root.definition, root.nodes[0])
-                if (named := _named_by(arguments)) is None:
+                arguments, weight = selections.arguments(root.definition, root.nodes[0])
+                values += weight
+                if values > MAX_VALUES or (named := _named_by(arguments)) is None:
                     return None
                 names |= named
     except GraphQLError:

@@ -71,7 +71,7 @@ class UnixUsers:
         self._under_way = 0
         self._failed_at = -math.inf
         self.silent_since = -math.inf
-        """Since when the cluster has been asked without giving an answer, about anyone."""
+        """Since when the cluster has been asked without replying, about anyone."""
 
     def known(self, user: str, groups: tuple[str, ...]) -> Knowledge:
         """This runs no command."""
@@ -105,18 +105,24 @@ class UnixUsers:
             # One asker for all users, so that a directory service that hangs leaves shells for other commands.
             reply = await self._transport.run(Command(argv, timeout_seconds=timeout_seconds, name="id", asker="#id"))
             known.user, known.answered_at, known.problem = _user_in(reply, groups), known.tried_at, None
-            self.silent_since, self._failed_at = self._clock.monotonic(), -math.inf
+            self._note_reply()
         except ProblemError as error:
             if known.problem is None:
                 log.warning("%s: could not look up the user %s: %s", self._cluster_id, user, error.problem.message)
             known.problem, known.failed_at = error.problem, self._clock.monotonic()
-            self._failed_at = known.failed_at
+            if error.problem.code is ProblemCode.COMMAND_FAILED:
+                self._note_reply()  # The cluster is not silent, and may well answer about the next user.
+            else:
+                self._failed_at = known.failed_at
         finally:
             self._under_way -= 1
             known.asking = None
         for group in known.user.unknown_groups - self._reported_groups if known.user else ():
             self._reported_groups.add(group)
             log.warning("%s: its access table names the group %s, which it does not know.", self._cluster_id, group)
+
+    def _note_reply(self) -> None:
+        self.silent_since, self._failed_at = self._clock.monotonic(), -math.inf
 
 
 def _user_in(reply: Reply, groups: tuple[str, ...]) -> UnixUser | None:

@@ -1,4 +1,4 @@
-"""WebhookTurns one webhook's job events into deliveries."""
+"""Turns one webhook's job events into deliveries."""
 
 import asyncio
 import hashlib

@@ -8,6 +8,7 @@ import re
 from base64 import urlsafe_b64decode
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -20,6 +21,8 @@ from adapters.cluster.subscriptions import following
 from adapters.cluster.subscriptions.event_cursor import EventCursor
 from adapters.model.problem import ProblemError
 from adapters.model.viewer import Scope, Viewer
+from schema.execution import named_clusters
+from schema.limits import MAX_IDS
 from tests.adapters.cluster.directory import Directory
 from tests.adapters.cluster.webhooks.hooked import until
 from tests.schema.walk import LIMITS, all_answers
@@ -181,6 +184,30 @@ async def test_after_a_restart_only_those_whom_it_had_admitted_learn_that_it_is_
         assert {"id": "a:1"} in (await stage.ask(JOBS, CAROL))["nodes"]
 
 
+async def test_a_remembered_user_is_not_let_in_when_the_groups_change_during_their_look_up(tmp_path, directory):
+    directory.put("carol", "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        assert await seen(stage) == "ab"
+        directory.put("carol")
+        stage.clock.advance(TRUSTED_SECONDS)
+        with directory.hung():
+            waiting = asyncio.create_task(stage.fleet.clusters["a"].sessions.of(CAROL))
+            await asyncio.sleep(0)
+            keep(stage, groups=["physics", "guests"])
+        with pytest.raises(ProblemError, match="no longer served"):
+            await waiting
+
+
+async def test_one_users_failed_look_up_does_not_hide_the_cluster_from_the_next_member(tmp_path, directory):
+    directory.put("carol", "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        directory.fail()
+        assert await seen(stage, OWNER) == "b"
+        directory.recover()
+        stage.clock.advance(admission.PATIENCE_SECONDS)
+        assert await seen(stage) == "ab"
+
+
 async def test_a_cluster_that_hangs_holds_up_no_request_for_another(tmp_path, directory):
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
         with directory.hung():
@@ -222,6 +249,16 @@ async def test_a_members_first_request_finds_it_wherever_it_is_named(tmp_path, d
     directory.put("carol", "physics")
     async with kept(tmp_path, directory, groups=["physics"]) as stage:
         assert codes(await stage.post(query, CAROL)) == []
+
+
+async def test_a_long_list_is_not_searched_for_clusters_once_for_each_alias(tmp_path, directory):
+    fields = " ".join(f"f{at}: lookupJobs(ids: $ids) {{ job {{ id }} }}" for at in range(100))
+    query, ids = f"query($ids: [ID!]!) {{ {fields} }}", ["b:2"] * (MAX_IDS + 1)
+    directory.put("carol", "physics")
+    async with kept(tmp_path, directory, groups=["physics"]) as stage:
+        with patch.object(named_clusters, "_named_by", wraps=named_clusters._named_by) as searches:
+            assert set(codes(await stage.post(query, CAROL, ids=ids))) == {"LIMIT_EXCEEDED"}
+        assert 0 < searches.call_count < 10
 
 
 async def test_a_download_ends_with_its_viewers_place_in_the_group(tmp_path, directory):
