@@ -138,6 +138,8 @@ def _future_tasks(alike: Alike, ad: Ad, made: int) -> api.Job | None:
     if not cluster or made >= total or pause in (_FACTORY_DONE, _FACTORY_REMOVED):
         return None
     row = alike.read(ad, f"{cluster}", f"{cluster}.{api.INDEX_SLOT}")
+    # Each job may get paths of its own, so those in the factory's ad can be another job's files.
+    row.stdout_pattern = row.stderr_pattern = None
     row.array_id, row.array_numbering, row.restart_count = row.number, numbering, 0
     row.array_indices = _next_of(numbering or api.Indices.from_ranges([range(min(total, 2**31))]), made)
     words = text(ad, "JobMaterializePauseReason")

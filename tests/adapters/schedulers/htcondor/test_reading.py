@@ -214,6 +214,12 @@ async def test_the_jobs_that_a_factory_has_yet_to_make_are_a_range():
     assert (rest.state, list(rest.array_indices), rest.array_numbering) == (JobState.HELD, [1, 2], None)
 
 
+async def test_the_jobs_that_a_factory_has_yet_to_make_do_not_get_its_output_paths():
+    first, _, rest = (await read("array", edit=setting(Out="/work/0.out", Err="/work/0.err"))).jobs
+    assert (first.stdout_pattern, first.stderr_pattern) == ("/work/0.out", "/work/0.err")
+    assert (rest.stdout_pattern, rest.stderr_pattern) == (None, None)
+
+
 async def test_only_so_many_of_a_huge_factorys_jobs_are_shown():
     rest = (await read("array", edit=setting(TotalSubmitProcs=2 * 10**9))).jobs[-1]
     assert (rest.array_indices.first, len(rest.array_indices)) == (2, MOST_FUTURE_TASKS)
