@@ -31,7 +31,7 @@ ODD = "a'b\"c\\n $HOME `x`,é%s\nnext\n"
 
 
 def planned(product=LSF_10, group=None, script="#!/bin/sh\nsleep 600\n", marker="m", **options):
-    return plan(JobSpec(script=script, work_dir="/srv", **options), marker, time.time(), product, group)
+    return plan(JobSpec(script=script, work_dir="/srv", **options), marker, time.time(), product, group, False)
 
 
 def options_of(submission):
