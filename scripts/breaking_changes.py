@@ -1,7 +1,8 @@
 """Fails if schema/schema.graphql would break a client of any release with the same major version.
 
-A release is a commit that sets a final version (no `.dev0`) in pyproject.toml. Its schema is read from git's history,
-so no file in the working tree can move the baseline, and a clone needs no tags.
+A release is a commit that sets a final version (no `.dev0`) in pyproject.toml, or that is listed there under
+`released-commits`. Its schema is read from git's history, so regenerating today's cannot move the baseline, and a
+clone needs no tags.
 """
 
 import subprocess
@@ -24,11 +25,16 @@ def version_in(pyproject: str) -> Version:
     return Version(tomllib.loads(pyproject)["project"]["version"])
 
 
-def releases() -> Iterator[tuple[Version, str]]:
-    """Each release's version and schema, newest first."""
-    for commit in git("log", "--format=%H", "-G^version *=", "--", "pyproject.toml").split():
+def releases(listed: list[str]) -> Iterator[tuple[Version, str]]:
+    """Each release's version and schema: those with a final version, newest first, and then the listed ones."""
+    new_versions = git("log", "--format=%H", "-G^version *=", "--", "pyproject.toml").split()
+    history = git("rev-list", "HEAD").split()
+    # A copy of the tree that was committed afresh has had only one version, and none of the listed commits.
+    if len(new_versions) > 1 and (unknown := set(listed) - set(history)):
+        sys.exit(f"released-commits has {min(unknown)}, which is not in this history. Give a commit's whole hash.")
+    for commit in (*new_versions, *(each for each in listed if each in history)):
         version = version_in(git("show", f"{commit}:pyproject.toml"))
-        if not version.is_prerelease and git("ls-tree", commit, SDL):
+        if (commit in listed or not version.is_prerelease) and git("ls-tree", commit, SDL):
             yield version, git("show", f"{commit}:{SDL}")
 
 
@@ -36,11 +42,13 @@ def main() -> int:
     if git("rev-parse", "--is-shallow-repository").strip() == "true":
         print("This clone is shallow, so its releases cannot be found. Run: git fetch --unshallow")
         return 1
-    major = version_in(Path("pyproject.toml").read_text("utf-8")).major
+    pyproject = Path("pyproject.toml").read_text("utf-8")
+    major = version_in(pyproject).major
+    listed = tomllib.loads(pyproject).get("tool", {}).get("hpcql", {}).get("released-commits", [])
     schema = build_schema(Path(SDL).read_text("utf-8"))
     changes = {
         version: find_breaking_changes(build_schema(released), schema)
-        for version, released in releases()
+        for version, released in releases(listed)
         if version.major >= major
     }
     if not changes:

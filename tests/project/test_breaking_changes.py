@@ -47,6 +47,22 @@ def test_a_field_may_go_only_before_its_release_or_with_a_new_major_version(repo
     assert check(repository).returncode == 0
 
 
+def test_a_listed_commit_counts_as_released_whatever_its_version(repository):
+    def check_with(listed):
+        text = f'[project]\nversion = "0.2.0"\n[tool.hpcql]\nreleased-commits = ["{listed}"]\n'
+        (repository / "pyproject.toml").write_text(text)
+        return check(repository)
+
+    commit(repository, "0.1.2.dev0", "kept", "given_out")
+    given_out = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=repository, text=True).strip()
+    commit(repository, "0.2.0", "kept")
+    assert check(repository).returncode == 0
+    listed, mistyped = check_with(given_out), check_with(given_out[:7])
+    assert (listed.returncode, mistyped.returncode) == (1, 1)
+    assert "Query.given_out was removed" in listed.stdout
+    assert "not in this history" in mistyped.stderr
+
+
 def test_a_shallow_clone_does_not_pass_for_lack_of_history(repository):
     commit(repository, "0.1.0", "kept", "released")
     commit(repository, "0.2.0.dev0", "kept")
