@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.programs import installed
 from tests.servers import Restartable, reserved_port
 from tests.serving import wait_for
 
@@ -88,9 +89,9 @@ class PostgresqlServer(Restartable):
     @contextmanager
     def frozen(self):
         """It keeps its connections open, and answers nothing."""
-        main = self.process.pid
+        main, pgrep = self.process.pid, installed("pgrep")
         os.kill(main, signal.SIGSTOP)
-        listed = subprocess.run(["pgrep", "-P", str(main)], capture_output=True, text=True, check=False).stdout
+        listed = subprocess.run([pgrep, "-P", str(main)], capture_output=True, text=True, check=False).stdout
         children = list(map(int, listed.split()))
         try:
             _signal_each(children, signal.SIGSTOP)

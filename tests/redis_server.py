@@ -1,13 +1,11 @@
 """A real redis-server on a free loopback port."""
 
-import os
-import shutil
 import subprocess
 from contextlib import contextmanager
 
-import pytest
 import redis
 
+from tests.programs import installed
 from tests.servers import Restartable, reserved_port
 from tests.serving import wait_for
 
@@ -38,8 +36,7 @@ class RedisServer(Restartable):
 
 @contextmanager
 def redis_server(folder):
-    if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+    installed("redis-server")
     with reserved_port() as port:
         server = RedisServer(folder, port)
         server.start()

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.programs import installed
+
 SCRIPT = Path(__file__).parents[2] / "scripts" / "breaking_changes.py"
 
 
@@ -16,7 +18,7 @@ def repository(tmp_path):
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+    subprocess.run([installed("git"), *identity, *arguments], cwd=folder, check=True, capture_output=True)
 
 
 def commit(folder, version, *fields):

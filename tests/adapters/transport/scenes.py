@@ -14,6 +14,7 @@ import pytest
 from adapters.model.command import Command
 from adapters.transport.protocol import TransportError
 from adapters.transport.ssh import dialer
+from tests.programs import installed
 from tests.servers import reserved_port
 
 
@@ -81,7 +82,9 @@ def counted_round_trips(channel_class):
 
 
 def command_lines():
-    return subprocess.run(["ps", "-A", "-ww", "-o", "args="], capture_output=True, check=True).stdout.decode("latin-1")
+    return subprocess.run([installed("ps"), "-A", "-ww", "-o", "args="], capture_output=True, check=True).stdout.decode(
+        "latin-1"
+    )
 
 
 class Sleeper:
@@ -100,12 +103,14 @@ class Sleeper:
 
 def keygen(path, *options, kind="ed25519", passphrase=""):
     size = ("-b", "1024") if kind == "rsa" else ()
-    subprocess.run(["ssh-keygen", "-q", "-t", kind, *size, "-N", passphrase, "-f", path, *options], check=True)
+    subprocess.run(
+        [installed("ssh-keygen"), "-q", "-t", kind, *size, "-N", passphrase, "-f", path, *options], check=True
+    )
     return path
 
 
 def sign(key, authority, *options):
-    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", *options, f"{key}.pub"], check=True)
+    subprocess.run([installed("ssh-keygen"), "-q", "-s", authority, "-I", "test", *options, f"{key}.pub"], check=True)
     return Path(f"{key}-cert.pub")
 
 

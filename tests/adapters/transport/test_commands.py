@@ -15,6 +15,7 @@ from adapters.model.problem import ProblemCode
 from adapters.transport import script
 from adapters.transport.errors import Step
 from tests.adapters.transport.scenes import Sleeper, command_lines, failure, sh, skip_ahead, until, whoami
+from tests.programs import installed
 
 AWKWARD = (
     "",
@@ -94,6 +95,7 @@ async def test_stdin_and_variables_show_in_no_process_list_or_file(opened, anywh
     secret = f"secret-{os.urandom(8).hex()}"
     (spool := scratch / "spool").mkdir()
     spool.chmod(0o777)
+    installed("ps")
     transport = opened(anywhere, env={"A": secret, "TMPDIR": str(spool)}, setup=f"ps -A -ww -o args= >{scratch}/ps")
     for stdin in (secret.encode(), secret.encode() * 10_000):
         reply = await transport.run(sh('ps -A -ww -o args=; ls -A "$1" >&2', spool, stdin=stdin, env={"B": secret}))

@@ -9,6 +9,7 @@ import pytest
 
 from gateway.common.errors import StartupError
 from gateway.demo import MAX_JOBS, demo_clusters
+from tests.programs import installed
 from tests.serving import running, wait_for
 
 CLUSTERS = ["slurm", "gridengine", "pbs", "torque", "lsf"]
@@ -39,7 +40,9 @@ def processes_of(session):
         except OSError:
             return False
 
-    rows = map(str.split, subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "stat="], text=True).splitlines())
+    rows = map(
+        str.split, subprocess.check_output([installed("ps"), "-A", "-o", "pid=", "-o", "stat="], text=True).splitlines()
+    )
     return [pid for pid, state in rows if not state.startswith("Z") and is_member(int(pid))]
 
 

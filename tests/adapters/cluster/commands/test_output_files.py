@@ -68,7 +68,7 @@ async def test_read_all_does_not_read_output(stage, file):
 async def test_an_admin_is_not_led_to_a_file_that_the_jobs_owner_does_not_own(stage, file):
     file.write_text("the gateway account's own")
     assert await stage.job(1, "output { text }", ADMIN) == {"output": {"text": "the gateway account's own"}}
-    stage.scene.queue[0].owner = "nobody"
+    stage.scene.queue[0].owner = "root" if file.owner() == "nobody" else "nobody"
     assert await refusal(stage, ADMIN) == "FORBIDDEN"
 
 
